@@ -1,0 +1,59 @@
+//! The seam between the broker, which has tables, and the SQL engine, which neither it nor an adapter links.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use arrow::record_batch::RecordBatch;
+use async_trait::async_trait;
+use esker_types::{Batch, ColumnPolicy, Offset, Result, Timestamp, TopicId, TopicName};
+use futures::stream::BoxStream;
+
+use crate::{ColdRun, Columns};
+
+/// A topic at one moment.
+#[derive(Clone)]
+pub struct TableSnapshot {
+    pub policy: ColumnPolicy,
+    /// One part, or one for each partition.
+    pub parts: Vec<TablePart>,
+}
+
+/// Each record lies in exactly one of `cold` and `hot`.
+#[derive(Clone)]
+pub struct TablePart {
+    pub topic: TopicId,
+    pub partition: Option<u32>,
+    /// Covers every run of kind `Typed`; other records may have fields that it lacks.
+    pub columns: Columns,
+    /// In offset order.
+    pub cold: Vec<ColdRun>,
+    pub hot: Range<Offset>,
+    pub records: Arc<dyn TopicRecords>,
+}
+
+/// A topic's cursor: it reads any offsets of the snapshot, wherever they have moved since.
+#[async_trait]
+pub trait TopicRecords: Send + Sync {
+    fn read(&self, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>>;
+
+    /// The first record published at or after `time`, or the topic's end.
+    async fn offset_at(&self, time: Timestamp) -> Result<Offset>;
+}
+
+#[async_trait]
+pub trait Tables: Send + Sync {
+    /// `None` if there is no such topic.
+    async fn snapshot(&self, name: &TopicName) -> Result<Option<TableSnapshot>>;
+}
+
+/// Dropping `batches` cancels the query.
+pub struct QueryResult {
+    pub schema: SchemaRef,
+    pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+#[async_trait]
+pub trait QueryEngine: Send + Sync {
+    async fn query(&self, sql: &str, tables: Arc<dyn Tables>) -> Result<QueryResult>;
+}

@@ -1,0 +1,43 @@
+//! The cold index's entry: where some of a topic's records lie in the bucket.
+
+use std::ops::Range;
+
+use esker_types::{Offset, Timestamp, TopicId};
+use serde::{Deserialize, Serialize};
+
+/// A Parquet file. Its path is never reused, so whatever is read from it may be cached for good.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColdObject {
+    /// Relative to the bucket's root.
+    pub path: String,
+    pub bytes: u64,
+    /// Where the page indexes and the footer begin, so that one request fetches them all.
+    pub metadata_start: u64,
+    /// CRC-32 of the bytes from `metadata_start` on. Parquet has no checksum of its own for them.
+    pub metadata_checksum: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FileKind {
+    /// One topic's records, with its typed columns.
+    Typed,
+    /// One topic's records, envelope only.
+    Untyped,
+    /// Short runs of several topics, envelope only, until merging promotes them.
+    Shared,
+}
+
+/// Consecutive rows of one object that hold consecutive records of one topic. Never empty.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColdRun {
+    pub topic: TopicId,
+    pub object: ColdObject,
+    pub kind: FileKind,
+    pub rows: Range<u64>,
+    /// From the first record to one past the last. There may be gaps inside.
+    pub offsets: Range<Offset>,
+    pub first_publish_time: Timestamp,
+    pub last_publish_time: Timestamp,
+    /// The object's size, or for a shared file this run's part of it.
+    pub stored_bytes: u64,
+}

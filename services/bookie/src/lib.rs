@@ -1,0 +1,1 @@
+//! The bookie: durable storage for hot segments.

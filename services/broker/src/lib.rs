@@ -1,0 +1,1 @@
+//! The broker: shards, topics and cursors.

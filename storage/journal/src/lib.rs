@@ -1,0 +1,1 @@
+//! A bookie's journal: one checksummed log for all segments.

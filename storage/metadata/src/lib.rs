@@ -1,0 +1,1 @@
+//! The metadata store: ownership, nodes and segment chains.

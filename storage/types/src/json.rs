@@ -1,0 +1,34 @@
+//! Checks on JSON text that leave the text as it is.
+
+use serde::de::IgnoredAny;
+
+use crate::{Error, Result, limits};
+
+/// Refuses text whose arrays and objects nest deeper than [`limits::JSON_NESTING`].
+pub fn check_nesting(text: &[u8]) -> Result<()> {
+    // Counting brackets is far quicker than tracking strings, and settles almost every value.
+    if memchr::memchr2_iter(b'[', b'{', text).nth(limits::JSON_NESTING).is_none() {
+        return Ok(());
+    }
+    let (mut depth, mut in_string) = (0usize, false);
+    let mut bytes = text.iter();
+    while let Some(byte) = bytes.next() {
+        match (in_string, byte) {
+            (_, b'"') => in_string = !in_string,
+            (true, b'\\') => drop(bytes.next()),
+            (false, b'[' | b'{') => depth += 1,
+            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        if depth > limits::JSON_NESTING {
+            return Err(Error::invalid(format!("JSON is nested more than {} levels deep", limits::JSON_NESTING)));
+        }
+    }
+    Ok(())
+}
+
+/// Whether `bytes` is exactly one JSON value within the nesting limit.
+pub fn is_json(bytes: &[u8]) -> bool {
+    str::from_utf8(bytes)
+        .is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok() && check_nesting(bytes).is_ok())
+}

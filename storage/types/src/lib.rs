@@ -1,0 +1,31 @@
+//! The vocabulary that every Esker crate shares: names, ids, records, positions, errors and limits.
+//!
+//! A [`Batch`] is the one form in which records travel between an adapter, the log and the cold tier;
+//! [`envelope`] gives the same records as Arrow columns.
+
+mod append;
+mod batch;
+pub mod envelope;
+mod error;
+mod headers;
+mod ids;
+pub mod json;
+pub mod limits;
+mod name;
+mod position;
+mod record;
+mod time;
+mod topic;
+pub mod units;
+mod varint;
+
+pub use append::{Appended, IdempotencyKey, Producer, ProducerName};
+pub use batch::{Batch, BatchBuilder, Records};
+pub use error::{Detail, Error, ErrorCode, Result};
+pub use headers::{HeaderList, Headers};
+pub use ids::{EntryId, Epoch, NodeId, ObjectId, Offset, SegmentId, ShardId, TopicId};
+pub use name::{Namespace, Slot, TopicName};
+pub use position::Position;
+pub use record::{Origin, Record, Sequence, StoredRecord};
+pub use time::Timestamp;
+pub use topic::{ColumnPolicy, ConfigChange, FileInfo, TopicConfig, TopicFiles, TopicInfo, TopicPage};

@@ -1,0 +1,154 @@
+//! Topic and namespace names, checked once where they enter.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::quoted;
+use crate::{Error, Result, limits};
+
+/// `tenant/namespace`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Namespace(Arc<str>);
+
+/// `tenant/namespace/name`. Names differ by case, and none is ever used as a path.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct TopicName(Arc<str>);
+
+/// One of [`limits::SLOTS`] groups of topics. A shard holds a range of slots.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Slot(pub u16);
+
+fn check_part(what: &str, part: &str) -> Result<()> {
+    let refuse = |why: String| Err(Error::invalid(format!("{} is not a valid {what} name: {why}", quoted(part))));
+    let allowed = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '=' | ':');
+    if part.is_empty() {
+        return refuse("it is empty".into());
+    }
+    if let Some(bad) = part.chars().find(|c| !allowed(c)) {
+        return refuse(format!("it contains {bad:?}; use ASCII letters, digits and - _ . = :"));
+    }
+    if part.len() > limits::NAME_BYTES {
+        return refuse(format!("it is longer than {} characters", limits::NAME_BYTES));
+    }
+    if part == "." || part == ".." {
+        return refuse("a URL would read it as a path".into());
+    }
+    Ok(())
+}
+
+impl Namespace {
+    pub fn new(tenant: &str, namespace: &str) -> Result<Self> {
+        check_part("tenant", tenant)?;
+        check_part("namespace", namespace)?;
+        Ok(Self(format!("{tenant}/{namespace}").into()))
+    }
+
+    pub fn topic(&self, name: &str) -> Result<TopicName> {
+        check_part("topic", name)?;
+        Ok(TopicName(format!("{self}/{name}").into()))
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.0.split('/').next().unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("public/default".into())
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.split_once('/') {
+            Some((tenant, namespace)) => Self::new(tenant, namespace),
+            None => Err(Error::invalid(format!("{} is not a namespace: write TENANT/NAMESPACE", quoted(text)))),
+        }
+    }
+}
+
+impl TopicName {
+    pub fn new(tenant: &str, namespace: &str, name: &str) -> Result<Self> {
+        Namespace::new(tenant, namespace)?.topic(name)
+    }
+
+    pub fn tenant(&self) -> &str {
+        self.0.split('/').next().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Namespace {
+        Namespace(self.0.rsplit_once('/').unwrap_or_default().0.into())
+    }
+
+    /// The last of the three parts.
+    pub fn local_name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Stored data depends on this hash: it must never change.
+    pub fn slot(&self) -> Slot {
+        let hash = twox_hash::XxHash64::oneshot(0, self.0.as_bytes());
+        Slot((hash % u64::from(limits::SLOTS)) as u16)
+    }
+}
+
+/// Takes `tenant/namespace/name`, or a bare name in `public/default`.
+impl FromStr for TopicName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [name] => Namespace::default().topic(name),
+            [tenant, namespace, name] => Self::new(tenant, namespace, name),
+            _ => Err(Error::invalid(format!("{} is not a topic: write NAME or TENANT/NAMESPACE/NAME", quoted(text)))),
+        }
+    }
+}
+
+/// The conversions of a checked string, built on its `FromStr`.
+macro_rules! checked_text {
+    ($name:ident) => {
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = Error;
+
+            fn try_from(text: String) -> Result<Self> {
+                text.parse()
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(name: $name) -> Self {
+                name.as_str().to_owned()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+pub(crate) use checked_text;
+
+checked_text!(Namespace);
+checked_text!(TopicName);

@@ -1,0 +1,51 @@
+//! LEB128 integers and length-prefixed bytes. Readers give `None` on truncated input.
+
+#[inline]
+pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[inline]
+pub(crate) fn put_signed(out: &mut Vec<u8>, value: i64) {
+    put(out, ((value << 1) ^ (value >> 63)) as u64);
+}
+
+#[inline]
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+#[inline]
+pub(crate) fn take(input: &mut &[u8]) -> Option<u64> {
+    let (mut value, mut shift) = (0, 0);
+    while shift < 64 {
+        let byte = *input.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+        shift += 7;
+    }
+    None
+}
+
+#[inline]
+pub(crate) fn take_signed(input: &mut &[u8]) -> Option<i64> {
+    take(input).map(|raw| (raw >> 1) as i64 ^ -((raw & 1) as i64))
+}
+
+#[inline]
+pub(crate) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(take(input)?).ok()?;
+    input.split_off(..length)
+}
+
+#[inline]
+pub(crate) fn take_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
+    str::from_utf8(take_bytes(input)?).ok()
+}
