@@ -1,1 +1,0 @@
-//! Records as Arrow columns.
