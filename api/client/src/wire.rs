@@ -1,0 +1,29 @@
+//! The JSON bodies that the HTTP server and its clients share.
+//!
+//! Requests refuse unknown fields. Answers tolerate them, so that an older client works with a newer server.
+
+mod append;
+mod error;
+mod sql;
+mod topic;
+
+pub use append::{AppendAnswer, NextSequence};
+pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use sql::{SqlColumn, SqlRequest, SqlResult};
+pub use topic::{Columns, FileEntry, FileList, TopicDescription, TopicList, TopicSettings};
+
+/// The media types of requests and answers.
+pub mod media {
+    pub const JSON: &str = "application/json";
+    pub const NDJSON: &str = "application/x-ndjson";
+    pub const ARROW: &str = "application/vnd.apache.arrow.stream";
+    pub const BYTES: &str = "application/octet-stream";
+    pub const EVENTS: &str = "text/event-stream";
+    pub const CSV: &str = "text/csv";
+}
+
+/// The request header that makes an append safe to repeat.
+pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
+
+/// On a streamed read, the position that `from` resolved to: where to resume if no record arrives.
+pub const POSITION_HEADER: &str = "esker-position";
