@@ -38,3 +38,6 @@ pub const LIST_PAGE: usize = 1000;
 
 /// Topic names hash to this many slots, the unit by which a shard is split. Stored data depends on it.
 pub const SLOTS: u16 = 1024;
+
+/// The name of a field that gets a typed column. Names are repeated in every file's footer and checkpoint.
+pub const FIELD_NAME_BYTES: usize = 255;
