@@ -41,3 +41,6 @@ pub const SLOTS: u16 = 1024;
 
 /// The name of a field that gets a typed column. Names are repeated in every file's footer and checkpoint.
 pub const FIELD_NAME_BYTES: usize = 255;
+
+/// Cells in one row of an imported CSV file. The widest sheet that a spreadsheet can save.
+pub const CSV_COLUMNS: usize = 16_384;
