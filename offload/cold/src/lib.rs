@@ -1,8 +1,20 @@
 //! The cold tier: Parquet files in a bucket.
+//!
+//! A [`ColdWriter`] streams records into a file and answers with a [`ColdRun`]; a [`ColdReader`] gives a run's
+//! records back, through a cache. Which runs make up a topic, and when a file may go, is the broker's to know.
 
+mod bucket;
 pub mod columns;
+mod format;
+mod pool;
 pub mod query;
+mod read;
 mod run;
+mod write;
 
+pub use bucket::{Bucket, FaultyStore, Operation, shared_path, table_directory, table_path};
 pub use columns::Columns;
+pub use pool::CpuPool;
+pub use read::{CacheConfig, ColdFile, ColdReader};
 pub use run::{ColdObject, ColdRun, FileKind};
+pub use write::{BatchSource, ColdWriter};

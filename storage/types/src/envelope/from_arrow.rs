@@ -92,6 +92,7 @@ fn likely_bytes(columns: &RecordBatch) -> usize {
     let of_column = |array: &dyn Array| match array.data_type() {
         _ if array.logical_null_count() == array.len() => 0,
         DataType::Binary => span(array.as_binary::<i32>().value_offsets()) + 3 * array.len(),
+        DataType::BinaryView => array.as_binary_view().lengths().map(|length| length as usize + 3).sum(),
         DataType::Utf8 => span(array.as_string::<i32>().value_offsets()) + array.len(),
         DataType::List(_) => array.as_list::<i32>().values().get_buffer_memory_size(),
         _ => 5 * array.len(),

@@ -1,0 +1,216 @@
+//! Checked blocks of cold files: from memory, from disk, from a fetch under way, or from the bucket.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use esker_types::limits::{GIB, KIB, MIB};
+use esker_types::{Error, Result};
+use foyer::{
+    BlockEngineConfig, DeviceBuilder, FsDeviceBuilder, HybridCache, HybridCacheBuilder, HybridCachePolicy, RecoverMode,
+};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, WeakShared, join_all, try_join_all};
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::Registry;
+use twox_hash::XxHash3_128;
+
+use crate::{Bucket, ColdObject, CpuPool};
+
+/// Far less than can be fetched before the store's timeout for a whole request.
+const REQUEST_BYTES: u64 = 4 * MIB as u64;
+/// Fetching this much that nobody wants costs less than another request.
+const GAP_BYTES: u64 = 256 * KIB as u64;
+const SMALLEST_DISK_CACHE: u64 = 8 * MIB as u64;
+
+#[derive(Clone, Debug)]
+pub struct CacheConfig {
+    pub memory_bytes: usize,
+    /// A directory and the most bytes to keep in it; under 8 MiB, none are. It starts empty each time.
+    pub disk: Option<(PathBuf, u64)>,
+}
+
+/// Bytes of a file that one checksum covers.
+#[derive(Clone)]
+pub struct Block {
+    pub key: u128,
+    pub range: Range<u64>,
+    pub checksum: u32,
+}
+
+impl Block {
+    pub fn new(object: &ColdObject, range: Range<u64>, checksum: u32) -> Self {
+        let place = (u128::from(object.metadata_checksum) << 64) | u128::from(range.start);
+        Self { key: XxHash3_128::oneshot(object.path.as_bytes()) ^ place, range, checksum }
+    }
+
+    pub fn metadata(object: &ColdObject) -> Self {
+        Self::new(object, object.metadata_start..object.bytes, object.metadata_checksum)
+    }
+}
+
+/// One request to the bucket. It runs for as long as somebody waits for it.
+type Fetch = BoxFuture<'static, Result<Arc<[Bytes]>>>;
+
+pub struct BlockCache {
+    bucket: Bucket,
+    pool: CpuPool,
+    cache: HybridCache<u128, Bytes>,
+    has_disk: bool,
+    /// For each block on its way: its request, and its place in the answer.
+    fetching: Mutex<HashMap<u128, (WeakShared<Fetch>, usize)>>,
+    hits: Counter,
+    misses: Counter,
+}
+
+impl BlockCache {
+    pub async fn open(bucket: Bucket, pool: CpuPool, config: CacheConfig) -> Result<Self> {
+        let mut builder = HybridCacheBuilder::new()
+            .with_policy(HybridCachePolicy::WriteOnInsertion)
+            .with_flush_on_close(false)
+            .memory(config.memory_bytes)
+            .with_shards(4)
+            .with_weighter(|_: &u128, block: &Bytes| block.len() + 128)
+            .storage();
+        let disk = config.disk.filter(|(_, bytes)| *bytes >= SMALLEST_DISK_CACHE);
+        let place = disk.as_ref().map_or("memory".into(), |(directory, _)| directory.display().to_string());
+        let failed = |why: &dyn Display| Error::unavailable(format!("the cache in {place} cannot be opened: {why}"));
+        if let Some((directory, bytes)) = &disk {
+            // Starting empty takes no scan, and leaves nothing of a deleted topic behind.
+            let (directory, bytes) = (directory.join("blocks"), *bytes as usize);
+            match tokio::fs::remove_dir_all(&directory).await {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(failed(&error)),
+                _ => tokio::fs::create_dir_all(&directory).await.map_err(|error| failed(&error))?,
+            }
+            let device =
+                FsDeviceBuilder::new(directory).with_capacity(bytes).build().map_err(|error| failed(&error))?;
+            // Each of foyer's own blocks is a sparse file that it keeps open, so there must not be many.
+            let file_bytes = (bytes / 64 / MIB * MIB).clamp(MIB, GIB);
+            let engine = BlockEngineConfig::new(device).with_block_size(file_bytes);
+            builder = builder.with_engine_config(engine).with_recover_mode(RecoverMode::None);
+        }
+        let cache = builder.build().await.map_err(|error| failed(&error))?;
+        let (fetching, hits, misses) = Default::default();
+        Ok(Self { bucket, pool, cache, has_disk: disk.is_some(), fetching, hits, misses })
+    }
+
+    pub async fn close(&self) {
+        if let Err(error) = self.cache.close().await {
+            tracing::warn!(%error, "the cold cache did not close cleanly");
+        }
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        registry.register("cold_cache_hits", "Blocks of cold files that needed no new request", self.hits.clone());
+        registry.register("cold_cache_misses", "Blocks of cold files fetched from the bucket", self.misses.clone());
+    }
+
+    /// The bytes of each of `blocks`, which are in file order.
+    pub async fn get(self: &Arc<Self>, object: &ColdObject, blocks: &[Block]) -> Result<Vec<Bytes>> {
+        let mut found = vec![None; blocks.len()];
+        if self.has_disk {
+            found = join_all(blocks.iter().map(|block| self.on_disk(block))).await;
+        }
+        let awaited = self.find_or_fetch(object, blocks, &mut found);
+        let answers = try_join_all(awaited.iter().map(|(_, fetch, _)| fetch.clone())).await?;
+        for ((wanted, _, place), answer) in awaited.iter().zip(answers) {
+            found[*wanted] = Some(answer[*place].clone());
+        }
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// Whatever goes wrong with the disk is a miss.
+    async fn on_disk(&self, block: &Block) -> Option<Bytes> {
+        if self.cache.memory().contains(&block.key) || !self.cache.storage().may_contains(&block.key) {
+            return None;
+        }
+        let bytes = self.cache.get(&block.key).await.ok()??.value().clone();
+        if crc32fast::hash(&bytes) == block.checksum {
+            return Some(bytes);
+        }
+        self.cache.remove(&block.key);
+        None
+    }
+
+    /// Fills `found` from memory. Each other block gets its index, its request and its place in the answer.
+    fn find_or_fetch(
+        self: &Arc<Self>,
+        object: &ColdObject,
+        blocks: &[Block],
+        found: &mut [Option<Bytes>],
+    ) -> Vec<(usize, Shared<Fetch>, usize)> {
+        // No request may be dropped while the lock is held, since dropping the last handle takes it.
+        let mut awaited = Vec::new();
+        let mut requests: Vec<Vec<usize>> = Vec::new();
+        let mut fetching = self.fetching.lock();
+        for (wanted, block) in blocks.iter().enumerate() {
+            if found[wanted].is_some() {
+                continue;
+            }
+            if let Some(cached) = self.cache.memory().get(&block.key) {
+                found[wanted] = Some(cached.value().clone());
+            } else if let Some((fetch, place)) = fetching.get(&block.key)
+                && let Some(fetch) = fetch.upgrade()
+            {
+                awaited.push((wanted, fetch, *place));
+            } else if let Some(request) = requests.last_mut()
+                && block.range.start - blocks[request[request.len() - 1]].range.end <= GAP_BYTES
+                && block.range.end - blocks[request[0]].range.start <= REQUEST_BYTES
+            {
+                request.push(wanted);
+            } else {
+                requests.push(vec![wanted]);
+            }
+        }
+        let missed = requests.iter().map(Vec::len).sum::<usize>();
+        self.misses.inc_by(missed as u64);
+        self.hits.inc_by((blocks.len() - missed) as u64);
+        for request in requests {
+            let claim = Claim { cache: self.clone(), blocks: request.iter().map(|&i| blocks[i].clone()).collect() };
+            let fetch = claim.fetch(object.clone()).boxed().shared();
+            for (place, wanted) in request.into_iter().enumerate() {
+                fetching.extend(fetch.downgrade().map(|weak| (blocks[wanted].key, (weak, place))));
+                awaited.push((wanted, fetch.clone(), place));
+            }
+        }
+        awaited
+    }
+}
+
+/// The blocks of one request, listed as being fetched until it ends or is abandoned.
+struct Claim {
+    cache: Arc<BlockCache>,
+    blocks: Arc<[Block]>,
+}
+
+impl Claim {
+    async fn fetch(self, object: ColdObject) -> Result<Arc<[Bytes]>> {
+        let (cache, blocks) = (self.cache.clone(), self.blocks.clone());
+        let span = blocks[0].range.start..blocks[blocks.len() - 1].range.end;
+        let bytes = cache.bucket.read(&object, span.clone()).await?;
+        let check = move |block: &Block| {
+            let Range { start, end } = block.range;
+            // Copied, so that a block in the cache does not keep the whole answer in memory.
+            let copy = Bytes::copy_from_slice(&bytes[(start - span.start) as usize..(end - span.start) as usize]);
+            if crc32fast::hash(&copy) != block.checksum {
+                return Err(cache.bucket.damaged(&object.path, format!("bytes {start} to {end} fail their checksum")));
+            }
+            cache.cache.insert(block.key, copy.clone());
+            Ok(copy)
+        };
+        self.cache.pool.run(move || blocks.iter().map(check).collect()).await?
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        let mut fetching = self.cache.fetching.lock();
+        for block in self.blocks.iter() {
+            fetching.remove(&block.key);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Reads records back from the bucket, through one cache and with every byte checked.
+
+mod cache;
+mod decode;
+mod file;
+mod index;
+mod plan;
+mod replay;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use esker_types::limits::MIB;
+use esker_types::{Batch, Offset, Result, Timestamp};
+use futures::stream::BoxStream;
+use prometheus_client::registry::Registry;
+use tokio::sync::Semaphore;
+
+pub use cache::CacheConfig;
+use cache::{Block, BlockCache};
+pub use file::ColdFile;
+use index::Fetched;
+pub(crate) use index::FileIndex;
+use plan::{Column, Step};
+
+use crate::{Bucket, ColdObject, ColdRun, CpuPool};
+
+/// What all readers together may hold ahead of their consumers.
+const PREFETCH_BYTES: usize = 64 * MIB;
+
+/// A missing or damaged file is `data_damaged`, with its URL; a bucket that is away is `unavailable`.
+#[derive(Clone)]
+pub struct ColdReader {
+    bucket: Bucket,
+    pool: CpuPool,
+    blocks: Arc<BlockCache>,
+    indexes: foyer::Cache<u128, Arc<FileIndex>>,
+    prefetch_budget: Arc<Semaphore>,
+}
+
+impl ColdReader {
+    pub async fn open(bucket: Bucket, pool: CpuPool, config: CacheConfig) -> Result<Self> {
+        let index_bytes = config.memory_bytes / 4;
+        let indexes = foyer::CacheBuilder::new(index_bytes)
+            .with_shards(1)
+            .with_weighter(|_: &u128, index: &Arc<FileIndex>| index.memory_bytes())
+            .build();
+        let config = CacheConfig { memory_bytes: config.memory_bytes - index_bytes, ..config };
+        let blocks = Arc::new(BlockCache::open(bucket.clone(), pool.clone(), config).await?);
+        Ok(Self { bucket, pool, blocks, indexes, prefetch_budget: Arc::new(Semaphore::new(PREFETCH_BYTES)) })
+    }
+
+    /// Stops the disk cache's background work.
+    pub async fn close(&self) {
+        self.blocks.close().await;
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.blocks.register_metrics(registry);
+    }
+
+    /// The run's records that lie in `offsets`, in batches of about 1 MiB, none of them empty. The stream ends
+    /// after an error, and dropping it cancels its fetches. Prefetch starts small, unless `offsets` begins
+    /// before the run, as when a replay crosses into it.
+    pub fn read(&self, run: ColdRun, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>> {
+        replay::replay(self.clone(), run, offsets)
+    }
+
+    /// The run's first record published at or after `time`, or else the run's end.
+    pub async fn offset_at(&self, run: &ColdRun, time: Timestamp) -> Result<Offset> {
+        if time <= run.first_publish_time {
+            return Ok(run.offsets.start);
+        }
+        if time > run.last_publish_time {
+            return Ok(run.offsets.end);
+        }
+        let index = self.index_of_run(run).await?;
+        for page in plan::pages(&index, Column::PublishTime, run.rows.clone()) {
+            if page.max >= time.0 {
+                let batches = self.load(index.clone(), Step::of_times(&index, &page)).await?;
+                if let Some(found) = batches.iter().flatten().find(|stored| stored.publish_time >= time) {
+                    return Ok(found.offset);
+                }
+            }
+        }
+        Err(self.bucket.damaged(&run.object.path, "it lacks a publish time that the index lists"))
+    }
+
+    /// The file as the parquet crate reads it. Its errors are `ParquetError::External` around an Esker error.
+    pub fn file(&self, object: &ColdObject) -> ColdFile {
+        ColdFile::new(self.clone(), object.clone())
+    }
+
+    async fn index(&self, object: &ColdObject) -> Result<Arc<FileIndex>> {
+        let block = Block::metadata(object);
+        if let Some(cached) = self.indexes.get(&block.key) {
+            return Ok(cached.value().clone());
+        }
+        let bytes = self.blocks.get(object, std::slice::from_ref(&block)).await?.pop().unwrap_or_default();
+        let owned = object.clone();
+        let parsed = self.pool.run(move || FileIndex::parse(owned, bytes)).await?;
+        let index = Arc::new(parsed.map_err(|why| self.bucket.damaged(&object.path, why))?);
+        self.indexes.insert(block.key, index.clone());
+        Ok(index)
+    }
+
+    async fn index_of_run(&self, run: &ColdRun) -> Result<Arc<FileIndex>> {
+        let index = self.index(&run.object).await?;
+        if run.rows.end > index.rows() {
+            return Err(self.bucket.damaged(&run.object.path, "it has fewer rows than the index lists"));
+        }
+        Ok(index)
+    }
+
+    async fn fetch(&self, index: &FileIndex, ranges: &[Range<u64>]) -> Result<Fetched> {
+        let blocks = index.blocks_of(ranges);
+        let bytes = self.blocks.get(&index.object, &blocks).await?;
+        Ok(Fetched::new(&blocks, bytes))
+    }
+
+    async fn load(&self, index: Arc<FileIndex>, step: Step) -> Result<Vec<Batch>> {
+        let fetched = self.fetch(&index, &step.byte_ranges(&index)).await?;
+        let bucket = self.bucket.clone();
+        let decoding =
+            move || decode::decode(&index, &step, fetched).map_err(|why| bucket.damaged(&index.object.path, why));
+        self.pool.run(decoding).await?
+    }
+}
