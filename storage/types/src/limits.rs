@@ -44,3 +44,39 @@ pub const FIELD_NAME_BYTES: usize = 255;
 
 /// Cells in one row of an imported CSV file. The widest sheet that a spreadsheet can save.
 pub const CSV_COLUMNS: usize = 16_384;
+
+/// A JSON body that holds no records: settings, or a query. Far more than either needs.
+pub const DOCUMENT_BYTES: usize = MIB;
+
+/// How long a request body may pause. It holds a share of the memory that other requests wait for.
+pub const BODY_PAUSE: Duration = Duration::from_secs(10);
+
+/// The slowest average upload, in bytes per second, so that a trickle cannot hold that share for ever.
+pub const BODY_MIN_RATE: usize = 16 * KIB;
+
+/// How long a connection may take to send its next request's headers. Longer than clients keep one idle.
+pub const CONNECTION_IDLE: Duration = Duration::from_secs(120);
+
+/// How long a client may take no byte of an answer. Its cursor or query holds memory meanwhile.
+pub const READER_PAUSE: Duration = Duration::from_secs(600);
+
+/// Record batches and dictionaries in one Arrow request. Each costs memory however few rows it has.
+pub const ARROW_MESSAGES: usize = 16_384;
+
+/// The description at the head of one Arrow message. A schema of the envelope takes about a kilobyte.
+pub const ARROW_METADATA_BYTES: usize = MIB;
+
+/// Records in one page of a read. A page is gathered before it is sent; a stream has no such limit.
+pub const PAGE_RECORDS: usize = 100_000;
+
+/// Stored bytes in one page of a read, for the same reason.
+pub const PAGE_BYTES: usize = 16 * MIB;
+
+/// How long a read waits for a first record. Proxies drop a request that stays silent much longer.
+pub const PAGE_WAIT: Duration = Duration::from_secs(300);
+
+/// One WebSocket message. It is buffered before memory can be reserved; the largest record fits as base64.
+pub const WEBSOCKET_MESSAGE_BYTES: usize = 8 * MIB;
+
+/// Unanswered frames on one WebSocket. Past it the server stops reading until the client takes answers.
+pub const WEBSOCKET_IN_FLIGHT: usize = 1024;
