@@ -1,1 +1,7 @@
-
+mod crashes;
+mod damage;
+mod format;
+mod full;
+mod protocol;
+mod real_disk;
+mod rig;
