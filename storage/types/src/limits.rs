@@ -80,3 +80,30 @@ pub const WEBSOCKET_MESSAGE_BYTES: usize = 8 * MIB;
 
 /// Unanswered frames on one WebSocket. Past it the server stops reading until the client takes answers.
 pub const WEBSOCKET_IN_FLIGHT: usize = 1024;
+
+/// The text of one SQL query. Room for a list of some thousand keys.
+pub const SQL_BYTES: usize = 256 * KIB;
+
+/// Names, keywords and operators in one query; literals and commas are free. Bounds the depth of its syntax tree.
+pub const SQL_TERMS: usize = 10_000;
+
+/// Depth of a SQL expression, where each operator of a chain is a level. Planning recurses over it.
+pub const SQL_EXPRESSION_DEPTH: usize = 256;
+
+/// `BETWEEN`, `coalesce` and their like inside one another. Planning copies their operand, so each doubles the work.
+pub const SQL_COPYING_DEPTH: usize = 10;
+
+/// `SELECT`s and tables in one query, counting a `WITH` query each time it is used. Planning cannot be interrupted.
+pub const SQL_RELATIONS: usize = 200;
+
+/// What `repeat`, `replace` and their like may make of one batch of rows. The SQL memory pool does not see it.
+pub const SQL_FUNCTION_BYTES: usize = 32 * MIB;
+
+/// Queries that run at once. Each holds read buffers outside the SQL memory pool.
+pub const SQL_RUNNING_QUERIES: usize = 16;
+
+/// How long a query waits for its turn before it answers `throttled`.
+pub const SQL_QUEUE_WAIT: Duration = Duration::from_secs(30);
+
+/// Disk for the sorts and groupings that outgrow SQL's memory. It may be the journal's disk.
+pub const SQL_SPILL_BYTES: u64 = 8 * GIB as u64;
