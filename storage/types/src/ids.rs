@@ -102,6 +102,11 @@ random_id! {
 }
 
 random_id! {
+    /// Ties a metadata store to its bucket.
+    ClusterId(u64)
+}
+
+random_id! {
     /// A node's identity. It lives on the node's disk, so a wiped node returns as another one.
     NodeId(u64)
 }

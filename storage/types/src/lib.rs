@@ -23,7 +23,7 @@ pub use append::{Appended, IdempotencyKey, Producer, ProducerName};
 pub use batch::{Batch, BatchBuilder, Records};
 pub use error::{Detail, Error, ErrorCode, Result};
 pub use headers::{HeaderList, Headers};
-pub use ids::{EntryId, Epoch, NodeId, ObjectId, Offset, SegmentId, ShardId, TopicId};
+pub use ids::{ClusterId, EntryId, Epoch, NodeId, ObjectId, Offset, SegmentId, ShardId, TopicId};
 pub use name::{Namespace, Slot, TopicName};
 pub use position::Position;
 pub use record::{Origin, Record, Sequence, StoredRecord};

@@ -1,0 +1,69 @@
+//! Which bookies get a new segment.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use esker_types::{NodeId, SegmentId};
+
+/// A bookie that takes new segments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub node: NodeId,
+    pub zone: String,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Placement {
+    candidates: Vec<Candidate>,
+    /// Bookies that failed or lagged, and until when they are avoided.
+    avoided: BTreeMap<NodeId, Duration>,
+}
+
+impl Placement {
+    pub(crate) fn set_candidates(&mut self, candidates: Vec<Candidate>) {
+        self.candidates = candidates;
+    }
+
+    pub(crate) fn is_candidate(&self, node: NodeId) -> bool {
+        self.candidates.iter().any(|candidate| candidate.node == node)
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.candidates.iter().map(|candidate| candidate.node)
+    }
+
+    pub(crate) fn avoid(&mut self, node: NodeId, until: Duration) {
+        self.avoided.insert(node, until);
+    }
+
+    pub(crate) fn forgive_expired(&mut self, now: Duration) {
+        self.avoided.retain(|_, until| *until > now);
+    }
+
+    pub(crate) fn healthy_count(&self) -> usize {
+        self.nodes().filter(|node| !self.avoided.contains_key(node)).count()
+    }
+
+    /// Up to `wanted` healthy bookies over as many zones as there are, and avoided ones only to reach
+    /// `needed`. The order differs from segment to segment, which spreads load without coordination.
+    pub(crate) fn choose(&self, segment: SegmentId, wanted: usize, needed: usize) -> Vec<NodeId> {
+        let mut remaining: Vec<&Candidate> = self.candidates.iter().collect();
+        let mut chosen: Vec<&Candidate> = Vec::new();
+        while chosen.len() < wanted {
+            let best = (0..remaining.len()).min_by_key(|&index| {
+                let candidate = remaining[index];
+                let in_zone = chosen.iter().filter(|other| other.zone == candidate.zone).count();
+                (self.avoided.get(&candidate.node), in_zone, rank(segment, candidate.node))
+            });
+            match best.map(|index| remaining.swap_remove(index)) {
+                Some(next) if chosen.len() < needed || !self.avoided.contains_key(&next.node) => chosen.push(next),
+                _ => break,
+            }
+        }
+        chosen.iter().map(|candidate| candidate.node).collect()
+    }
+}
+
+fn rank(segment: SegmentId, node: NodeId) -> u64 {
+    twox_hash::XxHash64::oneshot(segment.shard.0 ^ segment.number, &node.0.to_le_bytes())
+}

@@ -1,0 +1,164 @@
+//! Closes the segment that an earlier owner left open.
+//!
+//! With `n` bookies and an ack quorum of `a`, an acknowledged entry is on at least `a` of them. Once
+//! `n - a + 1` have been fenced and say that they lack an entry, it was never acknowledged and never can be.
+//! The first such entry is the segment's end. Only an answer to a fence counts as saying so; silence, an error
+//! or a bad checksum says nothing. Entries before the end are then copied until `a` bookies hold them all.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use bytes::Bytes;
+use esker_types::{EntryId, Epoch, NodeId, SegmentId};
+
+use crate::action::Purpose;
+use crate::{Action, BookieError, Call, EntryPart, Read, Segment, Write, Written};
+
+const RETRY_AFTER: Duration = Duration::from_millis(100);
+/// How long the segment's own bookies get to form an ack quorum before it is copied whole to another.
+const SPARE_AFTER: Duration = Duration::from_secs(1);
+const ENTRIES_PER_COPY: u64 = 32;
+
+#[derive(Debug)]
+struct Member {
+    node: NodeId,
+    /// A spare was not written to by the old owner, so what it lacks proves nothing.
+    spare: bool,
+    /// Known once the bookie is fenced.
+    length: Option<EntryId>,
+    calls_in_flight: usize,
+    not_before: Duration,
+    failing: bool,
+}
+
+impl Member {
+    fn new(node: NodeId, spare: bool) -> Self {
+        Self { node, spare, length: None, calls_in_flight: 0, not_before: Duration::ZERO, failing: false }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Recovery {
+    segment: SegmentId,
+    epoch: Epoch,
+    ack_quorum: usize,
+    denials_needed: usize,
+    members: Vec<Member>,
+    next_spare_at: Duration,
+    /// Rotates the source of copies, so that one damaged replica cannot block them.
+    copies_started: usize,
+}
+
+impl Recovery {
+    pub(crate) fn new(id: SegmentId, segment: &Segment, epoch: Epoch, now: Duration) -> Self {
+        Self {
+            segment: id,
+            epoch,
+            ack_quorum: segment.ack_quorum,
+            denials_needed: segment.bookies.len().saturating_sub(segment.ack_quorum) + 1,
+            members: segment.bookies.iter().map(|&node| Member::new(node, false)).collect(),
+            next_spare_at: now + SPARE_AFTER,
+            copies_started: 0,
+        }
+    }
+
+    fn end(&self) -> Option<EntryId> {
+        let mut lengths: Vec<_> = self.members.iter().filter(|m| !m.spare).filter_map(|m| m.length).collect();
+        lengths.sort();
+        lengths.get(self.denials_needed - 1).copied()
+    }
+
+    /// The segment's length and its bookies, those that hold all of it first, once it can be sealed.
+    pub(crate) fn outcome(&self) -> Option<(EntryId, Vec<NodeId>)> {
+        let end = self.end()?;
+        let (whole, partial): (Vec<_>, Vec<_>) = self.members.iter().partition(|m| m.length >= Some(end));
+        let bookies = whole.iter().chain(partial.iter().filter(|m| !m.spare)).map(|m| m.node).collect();
+        (end == EntryId(0) || whole.len() >= self.ack_quorum).then_some((end, bookies))
+    }
+
+    /// The bookies whose answer is still missing, for a message that says what recovery waits for.
+    pub(crate) fn silent_bookies(&self) -> Vec<NodeId> {
+        self.members.iter().filter(|m| m.length.is_none() || m.failing).map(|m| m.node).collect()
+    }
+
+    pub(crate) fn advance(
+        &mut self,
+        now: Duration,
+        mut spares: impl Iterator<Item = NodeId>,
+        actions: &mut VecDeque<Action>,
+    ) {
+        let end = self.end();
+        let usable = self.members.iter().filter(|m| m.length.is_some() && !m.failing).count();
+        if end.is_some()
+            && usable < self.ack_quorum
+            && now >= self.next_spare_at
+            && let Some(spare) = spares.find(|spare| self.members.iter().all(|m| m.node != *spare))
+        {
+            self.members.push(Member::new(spare, true));
+            self.next_spare_at = now + SPARE_AFTER;
+        }
+        for index in 0..self.members.len() {
+            let member = &self.members[index];
+            if member.calls_in_flight > 0 || now < member.not_before {
+                continue;
+            }
+            let action = match (member.length, end) {
+                (None, _) => Some(Action::Write(
+                    Call { bookie: member.node, purpose: Purpose::Fence },
+                    Write::Fence { segment: self.segment, epoch: self.epoch },
+                )),
+                (Some(length), Some(end)) if length < end => self.copy_out(member.node, length, end),
+                _ => None,
+            };
+            if let Some(action) = action {
+                self.members[index].calls_in_flight += 1;
+                actions.push_back(action);
+            }
+        }
+    }
+
+    fn copy_out(&mut self, target: NodeId, first: EntryId, end: EntryId) -> Option<Action> {
+        let sources: Vec<_> = self.members.iter().filter(|m| m.length > Some(first)).collect();
+        let source = sources.get(self.copies_started.checked_rem(sources.len())?)?;
+        let last = source.length?.min(end).min(first.plus(ENTRIES_PER_COPY));
+        let parts = (first.0..last.0).map(|entry| EntryPart { entry: EntryId(entry), bytes: None }).collect();
+        let call = Call { bookie: source.node, purpose: Purpose::CopyOut { target, first } };
+        self.copies_started += 1;
+        Some(Action::Read(call, Read { segment: self.segment, parts, cache: false }))
+    }
+
+    fn settle(&mut self, node: NodeId, succeeded: bool, now: Duration) -> Option<&mut Member> {
+        let member = self.members.iter_mut().find(|m| m.node == node)?;
+        member.calls_in_flight = member.calls_in_flight.saturating_sub(1);
+        if !succeeded {
+            member.not_before = now + RETRY_AFTER;
+        }
+        Some(member)
+    }
+
+    /// The outcome of a fence or of a copied entry.
+    pub(crate) fn written(&mut self, node: NodeId, outcome: &Written, now: Duration) {
+        if let Some(member) = self.settle(node, outcome.is_ok(), now) {
+            member.failing = outcome.is_err();
+            if let Ok(length) = outcome {
+                member.length = member.length.max(Some(*length));
+            }
+        }
+    }
+
+    pub(crate) fn copied_out(
+        &mut self,
+        (target, first): (NodeId, EntryId),
+        outcome: Result<Vec<Bytes>, BookieError>,
+        now: Duration,
+        actions: &mut VecDeque<Action>,
+    ) {
+        let (segment, epoch) = (self.segment, self.epoch);
+        let Some(member) = self.settle(target, outcome.is_ok(), now) else { return };
+        for (index, payload) in outcome.into_iter().flatten().enumerate() {
+            member.calls_in_flight += 1;
+            let add = Write::Add { segment, epoch, entry: first.plus(index as u64), payload };
+            actions.push_back(Action::Write(Call { bookie: target, purpose: Purpose::CopyIn }, add));
+        }
+    }
+}
