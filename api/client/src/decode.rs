@@ -1,0 +1,123 @@
+//! Streamed answers: cuts them into whole records, and tells a complete stream from a broken one.
+
+use std::collections::VecDeque;
+
+use arrow::buffer::Buffer;
+use arrow::ipc::reader::StreamDecoder;
+use bytes::{Bytes, BytesMut};
+use esker_types::{Batch, Error, Offset, Result, envelope, limits};
+use serde::Deserialize;
+
+use crate::wire::{STREAM_FAILURE_BYTES, media, stream_failure};
+
+/// The latest chunks of a stream, where a failed one names its cause.
+#[derive(Default)]
+pub(crate) struct Tail {
+    chunks: VecDeque<Bytes>,
+    bytes: usize,
+}
+
+impl Tail {
+    /// Returns the chunks that are now too far from the end to hold the cause.
+    pub fn push(&mut self, chunk: Bytes) -> Vec<Bytes> {
+        self.bytes += chunk.len();
+        self.chunks.push_back(chunk);
+        let mut passed = Vec::new();
+        while let Some(front) = self.chunks.pop_front_if(|front| self.bytes - front.len() >= STREAM_FAILURE_BYTES) {
+            self.bytes -= front.len();
+            passed.push(front);
+        }
+        passed
+    }
+
+    pub fn failure(&mut self) -> Option<Error> {
+        stream_failure(&self.chunks.make_contiguous().concat())
+    }
+
+    pub fn into_chunks(self) -> VecDeque<Bytes> {
+        self.chunks
+    }
+}
+
+/// Whole records, and where the read goes on after them.
+pub(crate) struct Piece<T> {
+    pub records: T,
+    pub count: u64,
+    pub next: Offset,
+}
+
+pub(crate) trait Decoder: Default + Send + 'static {
+    type Records: Send + 'static;
+    const MEDIA_TYPE: &'static str;
+
+    /// Takes bytes from `chunk` until it has a piece or they run out.
+    fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Self::Records>>>;
+
+    /// Whether a stream may end here.
+    fn is_complete(&mut self) -> bool;
+}
+
+#[derive(Default)]
+pub(crate) struct ArrowDecoder(StreamDecoder);
+
+impl Decoder for ArrowDecoder {
+    type Records = Batch;
+    const MEDIA_TYPE: &'static str = media::ARROW;
+
+    fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Batch>>> {
+        let mut buffer = Buffer::from(chunk.clone());
+        let columns = self.0.decode(&mut buffer).map_err(|error| Error::internal(error.to_string()))?;
+        *chunk = chunk.slice(chunk.len() - buffer.len()..);
+        let batch = columns.as_ref().map(envelope::stored_from_arrow).transpose()?.filter(|batch| !batch.is_empty());
+        Ok(batch.map(|batch| Piece { count: batch.len() as u64, next: batch.end_offset(), records: batch }))
+    }
+
+    fn is_complete(&mut self) -> bool {
+        // `finish` is content between any two messages. Only after the end marker is one more byte refused.
+        self.0.finish().is_ok() && self.0.decode(&mut Buffer::from([0xffu8])).is_err()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct LineDecoder {
+    partial: BytesMut,
+}
+
+impl Decoder for LineDecoder {
+    type Records = Bytes;
+    const MEDIA_TYPE: &'static str = media::NDJSON;
+
+    fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Bytes>>> {
+        #[derive(Deserialize)]
+        struct Placed {
+            offset: Offset,
+        }
+        let Some(last_break) = memchr::memrchr(b'\n', chunk) else {
+            self.partial.extend_from_slice(&std::mem::take(chunk));
+            let plausible = self.partial.len() <= 2 * limits::REQUEST_BYTES;
+            return if plausible { Ok(None) } else { Err(Error::internal("a line has no end")) };
+        };
+        self.partial.extend_from_slice(&chunk.split_to(last_break + 1));
+        let mut lines = self.partial.split().freeze();
+        // The last line may be a failure's cause, or blank; neither is a record.
+        loop {
+            lines.truncate(lines.trim_ascii_end().len() + 1);
+            let start = memchr::memrchr(b'\n', &lines[..lines.len() - 1]).map_or(0, |at| at + 1);
+            let last = &lines[start..];
+            match serde_json::from_slice::<Placed>(last) {
+                Ok(Placed { offset }) => {
+                    let count = memchr::memchr_iter(b'\n', &lines).count() as u64;
+                    return Ok(Some(Piece { records: lines, count, next: offset.next() }));
+                }
+                Err(_) if last.trim_ascii().is_empty() => return Ok(None),
+                Err(error) if start == 0 => return Err(Error::internal(error.to_string())),
+                // Hand on the records before it, and meet it again on the next call.
+                Err(_) => *chunk = [&lines.split_off(start), &chunk[..]].concat().into(),
+            }
+        }
+    }
+
+    fn is_complete(&mut self) -> bool {
+        self.partial.is_empty()
+    }
+}

@@ -1,0 +1,161 @@
+//! Reads that go on from the last record after a lost connection.
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use esker_types::{Batch, Error, ErrorCode, Position, Result, TopicName};
+use futures::stream::BoxStream;
+use reqwest::header::ACCEPT;
+use reqwest::{Method, RequestBuilder, Response};
+
+use crate::Client;
+use crate::decode::{ArrowDecoder, Decoder, LineDecoder, Piece, Tail};
+use crate::transport::{ANSWER_TIMEOUT, Effect};
+use crate::wire::POSITION_HEADER;
+
+/// By default, from the earliest record to the present end.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions {
+    pub from: Position,
+    /// The first position that is left out.
+    pub to: Option<Position>,
+    pub limit: Option<u64>,
+    /// Waits for new records instead of stopping at the present end.
+    pub follow: bool,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self { from: Position::Earliest, to: None, limit: None, follow: false }
+    }
+}
+
+impl Client {
+    /// Each record once, in order. The stream ends without an error only if it is complete; drop it to cancel.
+    pub fn read(&self, topic: &TopicName, options: ReadOptions) -> BoxStream<'static, Result<Batch>> {
+        resuming::<ArrowDecoder>(self.clone(), topic.clone(), options)
+    }
+
+    /// As [`Client::read`], in the server's JSON form. Each item is whole lines, one record to a line.
+    pub fn read_ndjson(&self, topic: &TopicName, options: ReadOptions) -> BoxStream<'static, Result<Bytes>> {
+        resuming::<LineDecoder>(self.clone(), topic.clone(), options)
+    }
+}
+
+fn resuming<D: Decoder>(
+    client: Client,
+    topic: TopicName,
+    mut left: ReadOptions,
+) -> BoxStream<'static, Result<D::Records>> {
+    Box::pin(try_stream! {
+        let id = client.describe(&topic).await?.id;
+        let mut backoff = client.backoff();
+        while left.limit != Some(0) {
+            let mut stream = Attempt::<D>::start(&client, &topic, &mut left).await?;
+            let opened = tokio::time::Instant::now();
+            let error = loop {
+                match stream.next(&client).await {
+                    Ok(Some(Piece { records, count, next })) => {
+                        left.from = Position::Offset(next);
+                        left.limit = left.limit.map(|limit| limit.saturating_sub(count));
+                        backoff = client.backoff();
+                        yield records;
+                    }
+                    Ok(None) => return,
+                    Err(error) => break error,
+                }
+            };
+            if left.follow && opened.elapsed() > QUIET_SUCCESS {
+                backoff = client.backoff();
+            }
+            if !error.code.retryable() || !client.pause(&mut backoff).await {
+                Err(error)?;
+            }
+            if client.describe(&topic).await?.id != id {
+                Err(Error::not_found(format!("topic {topic} was deleted and created again during the read")))?;
+            }
+        }
+    })
+}
+
+/// A followed stream that stayed open this long has worked, even if the topic had nothing new.
+const QUIET_SUCCESS: std::time::Duration = std::time::Duration::from_secs(5);
+
+/// One HTTP response of a read.
+struct Attempt<D> {
+    response: Response,
+    follow: bool,
+    decoder: D,
+    chunk: Bytes,
+    tail: Tail,
+}
+
+impl<D: Decoder> Attempt<D> {
+    /// Pins `options.from` to what the server resolved it to, since `latest` moves.
+    async fn start(client: &Client, topic: &TopicName, options: &mut ReadOptions) -> Result<Self> {
+        let path = format!("/v1/topics/{topic}/records");
+        let query = [
+            ("from", Some(options.from.to_string())),
+            ("to", options.to.map(|to| to.to_string())),
+            ("limit", options.limit.map(|limit| limit.to_string())),
+            ("follow", options.follow.then(|| "true".to_owned())),
+        ];
+        let build = |request: RequestBuilder| request.query(&query).header(ACCEPT, D::MEDIA_TYPE);
+        let attempt = || async {
+            let sent = tokio::time::timeout(ANSWER_TIMEOUT, client.send(Method::GET, &path, &build));
+            sent.await.unwrap_or_else(|_| Err(silent(client)))
+        };
+        let response = client.retry(Effect::None, attempt).await?;
+        let resolved = response.headers().get(POSITION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
+        options.from = resolved.unwrap_or(options.from);
+        Ok(Self { response, follow: options.follow, decoder: D::default(), chunk: Bytes::new(), tail: Tail::default() })
+    }
+
+    async fn next(&mut self, client: &Client) -> Result<Option<Piece<D::Records>>> {
+        loop {
+            while !self.chunk.is_empty() {
+                match self.decoder.decode(&mut self.chunk) {
+                    Ok(None) => {}
+                    Ok(piece) => return Ok(piece),
+                    Err(error) => return Err(self.explain(client, error).await),
+                }
+            }
+            match self.receive(client).await? {
+                Some(chunk) => self.chunk = chunk,
+                None if self.decoder.is_complete() => return Ok(None),
+                None => {
+                    let cut = || Error::unavailable(format!("the stream from {} was cut short", client.url()));
+                    return Err(self.tail.failure().unwrap_or_else(cut));
+                }
+            }
+        }
+    }
+
+    async fn receive(&mut self, client: &Client) -> Result<Option<Bytes>> {
+        let received = match self.follow {
+            true => self.response.chunk().await,
+            false => tokio::time::timeout(ANSWER_TIMEOUT, self.response.chunk()).await.map_err(|_| silent(client))?,
+        };
+        let lost = |error| Error { code: ErrorCode::Unavailable, ..client.lost(&error) };
+        let chunk = received.map_err(|error| self.tail.failure().unwrap_or_else(|| lost(error)))?;
+        self.tail.push(chunk.clone().unwrap_or_default());
+        Ok(chunk)
+    }
+
+    /// Bytes that cannot be decoded are how a failing stream begins to give its cause.
+    async fn explain(&mut self, client: &Client, undecodable: Error) -> Error {
+        self.follow = false;
+        let mut skipped = 0;
+        while skipped <= crate::wire::STREAM_FAILURE_BYTES {
+            match self.receive(client).await {
+                Ok(Some(chunk)) => skipped += chunk.len(),
+                Ok(None) => break,
+                Err(cause) => return cause,
+            }
+        }
+        self.tail.failure().unwrap_or_else(|| client.unintelligible(undecodable))
+    }
+}
+
+fn silent(client: &Client) -> Error {
+    Error::unavailable(format!("{} sent nothing for {} seconds", client.url(), ANSWER_TIMEOUT.as_secs()))
+}

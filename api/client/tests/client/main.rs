@@ -1,0 +1,3 @@
+mod appends;
+mod mock;
+mod streams;
