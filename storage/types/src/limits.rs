@@ -107,3 +107,6 @@ pub const SQL_QUEUE_WAIT: Duration = Duration::from_secs(30);
 
 /// Disk for the sorts and groupings that outgrow SQL's memory. It may be the journal's disk.
 pub const SQL_SPILL_BYTES: u64 = 8 * GIB as u64;
+
+/// A query result that a client holds whole, to lay it out as a table. Other output forms are streamed.
+pub const TABLE_RESULT_BYTES: usize = 16 * MIB;
