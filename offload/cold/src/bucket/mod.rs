@@ -58,7 +58,7 @@ impl Bucket {
     pub async fn open(url: &str) -> Result<Self> {
         const FORMS: &str = "write file:///ABSOLUTE/PATH, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX";
         let refuse = |why: &dyn Display| Error::invalid(format!("{url:?} cannot be the bucket: {why}"));
-        if url.split('/').nth(2).is_some_and(|authority| authority.contains('@')) {
+        if !url.starts_with("file:") && url.contains('@') {
             // This URL may hold a secret, so it is not repeated.
             return Err(Error::invalid("a bucket's URL takes no credentials: set the AWS_* or GOOGLE_* variables"));
         }

@@ -113,7 +113,7 @@ impl BlockCache {
     pub async fn get(self: &Arc<Self>, object: &ColdObject, blocks: &[Block]) -> Result<Vec<Bytes>> {
         let mut found = vec![None; blocks.len()];
         if self.has_disk {
-            found = join_all(blocks.iter().map(|block| self.on_disk(block))).await;
+            found = join_all(blocks.iter().map(|block| self.in_memory_or_on_disk(block))).await;
         }
         let awaited = self.find_or_fetch(object, blocks, &mut found);
         let answers = try_join_all(awaited.iter().map(|(_, fetch, _)| fetch.clone())).await?;
@@ -124,8 +124,11 @@ impl BlockCache {
     }
 
     /// Whatever goes wrong with the disk is a miss.
-    async fn on_disk(&self, block: &Block) -> Option<Bytes> {
-        if self.cache.memory().contains(&block.key) || !self.cache.storage().may_contains(&block.key) {
+    async fn in_memory_or_on_disk(&self, block: &Block) -> Option<Bytes> {
+        if let Some(cached) = self.cache.memory().get(&block.key) {
+            return Some(cached.value().clone());
+        }
+        if !self.cache.storage().may_contains(&block.key) {
             return None;
         }
         let bytes = self.cache.get(&block.key).await.ok()??.value().clone();

@@ -10,11 +10,10 @@ mod replay;
 use std::ops::Range;
 use std::sync::Arc;
 
-use esker_types::limits::MIB;
 use esker_types::{Batch, Offset, Result, Timestamp};
 use futures::stream::BoxStream;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use tokio::sync::Semaphore;
 
 pub use cache::CacheConfig;
 use cache::{Block, BlockCache};
@@ -25,9 +24,6 @@ use plan::{Column, Step};
 
 use crate::{Bucket, ColdObject, ColdRun, CpuPool};
 
-/// What all readers together may hold ahead of their consumers.
-const PREFETCH_BYTES: usize = 64 * MIB;
-
 /// A missing or damaged file is `data_damaged`, with its URL; a bucket that is away is `unavailable`.
 #[derive(Clone)]
 pub struct ColdReader {
@@ -35,7 +31,8 @@ pub struct ColdReader {
     pool: CpuPool,
     blocks: Arc<BlockCache>,
     indexes: foyer::Cache<u128, Arc<FileIndex>>,
-    prefetch_budget: Arc<Semaphore>,
+    /// Bytes that readers hold ahead of their consumers.
+    prefetched: Gauge,
 }
 
 impl ColdReader {
@@ -47,7 +44,7 @@ impl ColdReader {
             .build();
         let config = CacheConfig { memory_bytes: config.memory_bytes - index_bytes, ..config };
         let blocks = Arc::new(BlockCache::open(bucket.clone(), pool.clone(), config).await?);
-        Ok(Self { bucket, pool, blocks, indexes, prefetch_budget: Arc::new(Semaphore::new(PREFETCH_BYTES)) })
+        Ok(Self { bucket, pool, blocks, indexes, prefetched: Gauge::default() })
     }
 
     /// Stops the disk cache's background work.
@@ -57,6 +54,7 @@ impl ColdReader {
 
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.blocks.register_metrics(registry);
+        registry.register("cold_prefetch_bytes", "Bytes loaded ahead of readers", self.prefetched.clone());
     }
 
     /// The run's records that lie in `offsets`, in batches of about 1 MiB, none of them empty. The stream ends

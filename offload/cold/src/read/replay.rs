@@ -9,7 +9,8 @@ use async_stream::try_stream;
 use esker_types::limits::MIB;
 use esker_types::{Batch, Offset, Result};
 use futures::stream::BoxStream;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::plan::{self, Step};
@@ -24,8 +25,28 @@ const STEP_BYTES: u64 = 2 * MIB as u64;
 const LOCAL_STEPS_AHEAD: usize = 3;
 /// Enough to hide the latency of a distant bucket.
 const REMOTE_STEPS_AHEAD: usize = 12;
+/// What all readers together may hold ahead of their consumers.
+const PREFETCH_BYTES: i64 = 64 * MIB as i64;
 /// A loaded step that waits this long for its consumer is dropped, which gives its budget to other readers.
 const PATIENCE: Duration = Duration::from_secs(2);
+
+struct Reservation {
+    total: Gauge,
+    bytes: i64,
+}
+
+impl Reservation {
+    fn within_budget(total: &Gauge, bytes: u64) -> Option<Self> {
+        let reservation = Self { total: total.clone(), bytes: bytes as i64 };
+        (total.inc_by(reservation.bytes) + reservation.bytes <= PREFETCH_BYTES).then_some(reservation)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.total.dec_by(self.bytes);
+    }
+}
 
 /// A step that loads in the background, and holds its part of the shared budget until it is taken.
 struct Prefetch {
@@ -35,7 +56,7 @@ struct Prefetch {
 }
 
 impl Prefetch {
-    fn start(reader: ColdReader, index: Arc<FileIndex>, step: Step, budget: OwnedSemaphorePermit) -> Self {
+    fn start(reader: ColdReader, index: Arc<FileIndex>, step: Step, budget: Reservation) -> Self {
         let (wanted, is_wanted) = oneshot::channel();
         let loaded = step.clone();
         let task = tokio::spawn(async move {
@@ -68,8 +89,7 @@ impl Replay {
         let depth = most.min((1 << self.streak.min(4)) - 1);
         while self.ahead.len() < depth
             && let Some(step) = self.next_step()
-            && let Ok(bytes) = u32::try_from(step.bytes)
-            && let Ok(budget) = self.reader.prefetch_budget.clone().try_acquire_many_owned(bytes)
+            && let Some(budget) = Reservation::within_budget(&self.reader.prefetched, step.bytes)
         {
             self.unplanned.start = step.rows.end;
             self.ahead.push_back(Prefetch::start(self.reader.clone(), self.index.clone(), step, budget));
