@@ -1,1 +1,38 @@
-//! The client commands of the esker binary.
+//! The client commands of the esker binary: `produce`, `read`, `sql` and `topic`, and the story that `demo` tells.
+//!
+//! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
+
+mod connection;
+mod demo;
+mod fingerprint;
+pub mod import;
+mod produce;
+mod read;
+mod sql;
+mod terminal;
+mod topic;
+
+pub use demo::demo;
+
+#[derive(clap::Subcommand)]
+pub enum ClientCommand {
+    /// Append a file of JSON lines, CSV or plain lines to a topic
+    Produce(produce::Produce),
+    /// Print a topic's records, hot or cold
+    Read(read::Read),
+    /// Query topics with SQL
+    Sql(sql::Sql),
+    /// List, create, inspect, offload and delete topics
+    Topic(topic::Topic),
+}
+
+impl ClientCommand {
+    pub async fn run(self) -> anyhow::Result<()> {
+        terminal::unless_output_closed(match self {
+            Self::Produce(command) => command.run().await,
+            Self::Read(command) => command.run().await,
+            Self::Sql(command) => command.run().await,
+            Self::Topic(command) => command.run().await,
+        })
+    }
+}

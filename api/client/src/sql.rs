@@ -51,14 +51,14 @@ impl Client {
         })
     }
 
-    /// The whole result in memory, for one that is no larger than a request may be.
+    /// The whole result in memory, up to [`limits::TABLE_RESULT_BYTES`].
     pub async fn sql_rows(&self, query: &str) -> Result<SqlResult> {
         let (mut stream, mut body) = (self.sql(query, SqlFormat::Json), Vec::new());
         while let Some(chunk) = stream.try_next().await? {
             body.extend_from_slice(&chunk);
-            if body.len() > limits::REQUEST_BYTES {
-                let limit = units::format_size(limits::REQUEST_BYTES as u64);
-                return Err(Error::too_large(format!("the result is over {limit}; add a LIMIT, or stream it as CSV")));
+            if body.len() > limits::TABLE_RESULT_BYTES {
+                let limit = units::format_size(limits::TABLE_RESULT_BYTES as u64);
+                return Err(Error::too_large(format!("the result is over {limit}; add a LIMIT, or ask for CSV or JSON")));
             }
         }
         serde_json::from_slice(&body).map_err(|error| self.unintelligible(error))

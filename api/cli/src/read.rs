@@ -1,0 +1,84 @@
+use std::io::{IsTerminal, stdout};
+
+use anyhow::Result;
+use esker_client::ReadOptions;
+use esker_types::{Position, TopicName};
+use futures::TryStreamExt;
+use indicatif::ProgressBar;
+
+use crate::connection::Connection;
+use crate::terminal::{Output, Progress};
+
+const EXAMPLES: &str = "\
+A POSITION is earliest, latest, an offset, or an RFC 3339 time.
+
+Examples:
+  esker read orders --limit 10
+  esker read orders --from latest --follow --output json";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Read {
+    /// NAME, or TENANT/NAMESPACE/NAME
+    topic: TopicName,
+    /// Where to start
+    #[arg(long, value_name = "POSITION", default_value = "earliest")]
+    from: Position,
+    /// Where to stop; this position is left out [default: the present end]
+    #[arg(long, value_name = "POSITION")]
+    to: Option<Position>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Wait for new records at the end
+    #[arg(long, short)]
+    follow: bool,
+    /// Each line is a value alone, or the whole record as JSON
+    #[arg(long, short, value_enum, default_value_t = Form::Value)]
+    output: Form,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Form {
+    Value,
+    Json,
+}
+
+impl Read {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.client()?;
+        let options = ReadOptions { from: self.from, to: self.to, limit: self.limit, follow: self.follow };
+        let progress = if self.follow || !writes_to_file() {
+            ProgressBar::hidden()
+        } else {
+            Progress::Records(None).start("Reading")
+        };
+        let mut output = Output::new();
+        if self.output == Form::Json {
+            let mut stream = client.read_ndjson(&self.topic, options);
+            while let Some(lines) = stream.try_next().await? {
+                output.write(&lines)?;
+                progress.inc(memchr::memchr_iter(b'\n', &lines).count() as u64);
+            }
+            return Ok(());
+        }
+        let (mut stream, mut lines) = (client.read(&self.topic, options), Vec::new());
+        while let Some(batch) = stream.try_next().await? {
+            lines.clear();
+            for stored in &batch {
+                lines.extend_from_slice(stored.record.value.unwrap_or_default());
+                lines.push(b'\n');
+            }
+            output.write(&lines)?;
+            progress.inc(batch.len() as u64);
+        }
+        Ok(())
+    }
+}
+
+/// A bar would be drawn over the records on a terminal, and over what `less` or `jq` makes of them in a pipe.
+fn writes_to_file() -> bool {
+    !stdout().is_terminal() && std::fs::metadata("/dev/stdout").is_ok_and(|about| about.is_file())
+}

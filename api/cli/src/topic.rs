@@ -1,0 +1,177 @@
+use anyhow::{Result, bail};
+use esker_client::Client;
+use esker_client::wire::{FileList, TopicDescription};
+use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Namespace, TopicConfig, TopicInfo, TopicName};
+
+use crate::connection::Connection;
+use crate::terminal::{Progress, counted, remark, say, tiers};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  esker topic list\n  esker topic info orders")]
+pub struct Topic {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print the names of a namespace's topics
+    #[command(after_help = "Example:\n  esker topic list acme/shop")]
+    List {
+        /// TENANT/NAMESPACE
+        #[arg(default_value = "public/default")]
+        namespace: Namespace,
+    },
+    /// Create a topic, unless it exists
+    #[command(after_help = "Example:\n  esker topic create blobs --columns none")]
+    Create {
+        #[command(flatten)]
+        named: Named,
+        /// Whether JSON fields get typed columns [default: auto]
+        #[arg(long)]
+        columns: Option<Columns>,
+        /// If the topic exists, change the given settings
+        #[arg(long)]
+        update: bool,
+    },
+    /// Show a topic's offsets, sizes and settings
+    #[command(after_help = "Example:\n  esker topic info orders --output json")]
+    Info(Shown),
+    /// Print the URLs of a topic's Parquet files
+    #[command(after_help = "Example:\n  esker topic files orders")]
+    Files(Shown),
+    /// Move all records to the bucket now, and wait until they are there
+    #[command(after_help = "Example:\n  esker topic offload orders")]
+    Offload(Named),
+    /// Delete a topic with all its records and files, for good
+    #[command(after_help = "Example:\n  esker topic delete orders")]
+    Delete(Named),
+}
+
+#[derive(clap::Args)]
+struct Named {
+    /// NAME, or TENANT/NAMESPACE/NAME
+    topic: TopicName,
+}
+
+#[derive(clap::Args)]
+struct Shown {
+    /// NAME, or TENANT/NAMESPACE/NAME
+    topic: TopicName,
+    /// For people or for programs
+    #[arg(long, short, value_enum, default_value_t = Form::Text)]
+    output: Form,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Form {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Columns {
+    Auto,
+    None,
+}
+
+impl Topic {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.client()?;
+        match self.action {
+            Action::List { namespace } => list(&client, &namespace).await,
+            Action::Create { named, columns, update } => {
+                let columns = columns.map(|columns| match columns {
+                    Columns::Auto => ColumnPolicy::Auto,
+                    Columns::None => ColumnPolicy::None,
+                });
+                create(&client, &named.topic, TopicConfig { columns }, update).await
+            }
+            Action::Info(Shown { topic, output }) => {
+                let info = client.describe(&topic).await?;
+                match output {
+                    Form::Text => say(described(&info)),
+                    Form::Json => say(serde_json::to_string_pretty(&TopicDescription::from(info))?),
+                }
+            }
+            Action::Files(Shown { topic, output }) => {
+                let list = client.files(&topic).await?;
+                match output {
+                    Form::Text => list.files.iter().try_for_each(|file| say(&file.url)),
+                    Form::Json => say(serde_json::to_string_pretty(&FileList::from(list))?),
+                }
+            }
+            Action::Offload(Named { topic }) => {
+                let progress = Progress::Waiting.start("Offloading");
+                let info = client.offload(&topic).await?;
+                drop(progress);
+                remark(format!("Offloaded {topic} to {}\n{}", info.location, tiers(&info)));
+                Ok(())
+            }
+            Action::Delete(Named { topic }) => {
+                client.delete(&topic).await?;
+                remark(format!("Deleted {topic}"));
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Prints names as other commands take them.
+async fn list(client: &Client, namespace: &Namespace) -> Result<()> {
+    let name = if *namespace == Namespace::default() { TopicName::local_name } else { TopicName::as_str };
+    let mut after = None;
+    loop {
+        let mut page = client.list(namespace, after.as_ref()).await?;
+        page.topics.iter().try_for_each(|topic| say(name(topic)))?;
+        if page.topics.is_empty() && after.is_none() {
+            remark(format!("There is no topic in {namespace}"));
+        }
+        after = page.topics.pop().filter(|_| page.more);
+        if after.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update: bool) -> Result<()> {
+    match client.describe(topic).await {
+        Err(error) if error.code == ErrorCode::NotFound => {
+            client.configure(topic, ConfigChange::Replace(config)).await?;
+            remark(format!("Created {topic}"));
+        }
+        Err(error) => return Err(error.into()),
+        Ok(info) if config.columns.is_none_or(|wanted| wanted == info.config.columns.unwrap_or_default()) => {
+            remark(format!("{topic} exists already, and is left as it is"));
+        }
+        Ok(_) if update => {
+            client.configure(topic, ConfigChange::Merge(config)).await?;
+            remark(format!("Updated {topic}"));
+        }
+        Ok(_) => bail!("{topic} exists already, with other settings; add --update to change them"),
+    }
+    Ok(())
+}
+
+fn described(info: &TopicInfo) -> String {
+    let offsets = match info.end_offset.0.saturating_sub(info.start_offset.0) {
+        0 => format!("none; the next offset is {}", info.end_offset),
+        count => format!("{}, offsets {} to {}", counted(count, "record"), info.start_offset, info.end_offset.0 - 1),
+    };
+    let columns = match info.config.columns.unwrap_or_default() {
+        ColumnPolicy::Auto => "auto",
+        ColumnPolicy::None => "none",
+    };
+    let lines = [
+        ("Topic", info.name.to_string()),
+        ("Holds", offsets),
+        ("Tiers", tiers(info)),
+        ("Location", info.location.clone()),
+        ("Columns", columns.to_owned()),
+        ("Created", info.created.to_millis_string()),
+        ("Id", info.id.to_string()),
+    ];
+    lines.map(|(label, value)| format!("{label:<10}{value}")).join("\n")
+}

@@ -1,0 +1,5 @@
+mod csv;
+mod importing;
+mod json;
+mod pipes;
+mod times;
