@@ -1,0 +1,146 @@
+//! `esker bench`: a throwaway server measured beside the disk that it runs on.
+
+mod disk;
+mod phases;
+mod report;
+mod values;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use esker_types::units::{format_size, parse_size};
+use esker_types::{Namespace, limits};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::report::Report;
+use self::values::{Requests, Values};
+use crate::{ServerCommand, ServerProcess};
+
+/// What the load generator may hold in flight.
+const IN_FLIGHT_BYTES: u64 = 256 * limits::MIB as u64;
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub struct BenchArgs {
+    /// A directory on the disk to measure; what is written there is removed [default: the temporary directory]
+    #[arg(long, value_name = "DIR")]
+    #[serde(skip)]
+    dir: Option<PathBuf>,
+    /// How much to append in batches, rounded up to whole requests
+    #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
+    size: u64,
+    /// The size of each record's value
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = parse_size)]
+    record_size: u64,
+    /// Records in each batched request
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..=1_000_000))]
+    batch: u64,
+    /// Batched requests in flight at once
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u64).range(1..=256))]
+    in_flight: u64,
+    /// What the values look like
+    #[arg(long, value_enum, default_value_t = Values::Random)]
+    values: Values,
+    /// How many single records to append, one after another
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = value_parser!(u64).range(1..))]
+    singles: u64,
+    /// How to print the results
+    #[arg(long, value_enum, default_value_t = Output::Table)]
+    #[serde(skip)]
+    output: Output,
+    /// Further flags for `esker serve`, such as `-- --segment-size 8MiB`
+    #[arg(last = true, value_name = "SERVE FLAGS")]
+    serve_flags: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Output {
+    Table,
+    Json,
+}
+
+impl BenchArgs {
+    fn request_bytes(&self) -> u64 {
+        self.record_size * self.batch
+    }
+
+    fn requests(&self) -> u64 {
+        self.size.div_ceil(self.request_bytes())
+    }
+
+    fn check(&self) -> Result<()> {
+        let (least, most) = (self.values.smallest() as u64, limits::RECORD_BYTES as u64);
+        ensure!(self.size > 0, "--size must be more than 0");
+        ensure!(
+            (least..=most).contains(&self.record_size),
+            "--record-size must be between {} and {}",
+            format_size(least),
+            format_size(most)
+        );
+        let (request, most) = (self.request_bytes(), limits::REQUEST_BYTES as u64 / 2);
+        ensure!(request <= most, "a request of {} is over {}; lower --batch", format_size(request), format_size(most));
+        ensure!(
+            request * self.in_flight <= IN_FLIGHT_BYTES,
+            "more than {} would be in flight; lower --batch or --in-flight",
+            format_size(IN_FLIGHT_BYTES)
+        );
+        Ok(())
+    }
+}
+
+/// Runs the benchmark and prints its report. A missed goal is a result, not an error.
+pub async fn bench(args: BenchArgs) -> Result<()> {
+    args.check()?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let parent = args.dir.clone().unwrap_or_else(std::env::temp_dir);
+    let directory = tempfile::Builder::new().prefix("esker-bench-").tempdir_in(&parent);
+    let directory = directory.with_context(|| format!("cannot make a directory in {}", parent.display()))?;
+    disk::check_space(&parent, args.size)?;
+    let report = tokio::select! {
+        report = measure(&args, directory.path()) => report?,
+        _ = interrupt.recv() => return Err(anyhow!("interrupted")),
+        _ = terminate.recv() => return Err(anyhow!("terminated")),
+    };
+    let text = match args.output {
+        Output::Table => report.table(&parent),
+        Output::Json => serde_json::to_string_pretty(&report)?,
+    };
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+async fn measure(args: &BenchArgs, directory: &Path) -> Result<Report> {
+    let requests = Requests::generate(args)?;
+    let disk = disk::measure(directory, args).await.context("cannot measure the disk")?;
+
+    let data = directory.join("data");
+    let mut serve: Vec<OsString> = ["serve", "--listen", "127.0.0.1:0", "--data-dir"].map(Into::into).into();
+    serve.push(data.clone().into());
+    serve.extend(args.serve_flags.iter().map(Into::into));
+    let command = ServerCommand { binary: std::env::current_exe()?, args: serve, log: directory.join("server.log") };
+    let mut server = ServerProcess::start(command).await?;
+
+    let (topic, singles_topic) = (Namespace::default().topic("bench")?, Namespace::default().topic("bench-singles")?);
+    let (appends, placed) = phases::append_batches(&server, &topic, &requests, args).await?;
+    let (drain, bucket_bytes) = phases::drain(&server, &topic).await?;
+    let singles = phases::append_singles(&server, &singles_topic, &requests, args.singles).await?;
+    let peak_while_writing = server.peak_resident_bytes();
+
+    server.terminate().await?;
+    disk::empty_caches(&data).context("cannot empty the caches")?;
+    server.restart().await?;
+    let replay = phases::replay(&server, &topic, &requests, &placed).await?;
+    let peak = peak_while_writing.max(server.peak_resident_bytes());
+    server.terminate().await?;
+    Ok(Report::new(args.clone(), disk, [appends, drain, singles, replay], bucket_bytes, peak))
+}
+
+/// Hidden unless stderr is a terminal.
+fn progress(what: &'static str, steps: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg:18} {wide_bar} {percent:>3}% {elapsed:>4}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(steps).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,162 @@
+//! An `esker serve` child process.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use esker_client::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+/// For starting and for stopping.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// The unit of CPU times in `/proc`, whatever the kernel's own tick.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// How to start a server, and start it again.
+#[derive(Clone, Debug)]
+pub struct ServerCommand {
+    pub binary: PathBuf,
+    pub args: Vec<OsString>,
+    /// The server's stderr is appended to this file.
+    pub log: PathBuf,
+}
+
+/// Killed when dropped.
+pub struct ServerProcess {
+    command: ServerCommand,
+    child: Child,
+    announcement: Option<oneshot::Receiver<String>>,
+    url: String,
+}
+
+impl ServerProcess {
+    /// Returns once the server says where it listens.
+    pub async fn start(command: ServerCommand) -> Result<Self> {
+        let mut server = Self::spawn(command)?;
+        server.wait_until_listening().await?;
+        Ok(server)
+    }
+
+    /// Returns at once, while the server is still starting.
+    pub fn spawn(command: ServerCommand) -> Result<Self> {
+        let log = File::options().create(true).append(true).open(&command.log);
+        let log = log.with_context(|| format!("cannot write to {}", command.log.display()))?;
+        let mut process = Command::new(&command.binary);
+        process.args(&command.args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        // The caller's settings could point a throwaway server at a real bucket.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ESKER_")) {
+            process.env_remove(name);
+        }
+        let mut child = process.spawn().with_context(|| format!("cannot start {}", command.binary.display()))?;
+        let stdout = child.stdout.take().context("the server has no stdout")?;
+        let (announce, announcement) = oneshot::channel();
+        std::thread::spawn(move || {
+            let mut lines = BufReader::new(stdout).lines().map_while(Result::ok);
+            if let Some(url) = lines.find_map(|line| line.strip_prefix("listening on ").map(str::to_owned)) {
+                let _ = announce.send(url);
+            }
+            lines.for_each(drop);
+        });
+        Ok(Self { command, child, announcement: Some(announcement), url: String::new() })
+    }
+
+    pub async fn wait_until_listening(&mut self) -> Result<()> {
+        let Some(announcement) = self.announcement.take() else { return Ok(()) };
+        self.url = match timeout(PATIENCE, announcement).await {
+            Ok(announced) => announced.map_err(|_| self.failure("ended before it listened"))?,
+            Err(_) => return Err(self.failure("did not start listening")),
+        };
+        Ok(())
+    }
+
+    /// Kills the server if it still runs, and starts it again. Its address may change.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.reap();
+        *self = Self::start(self.command.clone()).await?;
+        Ok(())
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        Ok(Client::new([&self.url])?)
+    }
+
+    /// `kill -9`. Fails if the server had already ended by itself.
+    pub fn kill(&mut self) -> Result<()> {
+        self.check_running()?;
+        self.reap();
+        Ok(())
+    }
+
+    /// Sends SIGTERM, and fails unless the server then exits cleanly.
+    pub async fn terminate(&mut self) -> Result<()> {
+        self.check_running()?;
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        let exit = async {
+            loop {
+                match self.child.try_wait().transpose() {
+                    Some(status) => return status,
+                    None => sleep(Duration::from_millis(10)).await,
+                }
+            }
+        };
+        let status = timeout(PATIENCE, exit).await.map_err(|_| self.failure("did not stop on SIGTERM"))??;
+        ensure!(status.success(), self.failure(&format!("stopped with {status}")));
+        Ok(())
+    }
+
+    /// User and system time since the start; `None` without `/proc`.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        let stat = self.proc_file("stat")?;
+        // The program's name comes first, in brackets, and may hold anything.
+        let ticks = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+        Some(ticks.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<f64>>()? / TICKS_PER_SECOND)
+    }
+
+    /// The most memory that has been resident since the start; `None` without `/proc`.
+    pub fn peak_resident_bytes(&self) -> Option<u64> {
+        let status = self.proc_file("status")?;
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.split_whitespace().next()?;
+        Some(kibibytes.parse::<u64>().ok()? * 1024)
+    }
+
+    /// The last lines that the server logged.
+    pub fn log_tail(&self) -> String {
+        let log = fs::read(&self.command.log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(20)..].join("\n")
+    }
+
+    fn proc_file(&self, name: &str) -> Option<String> {
+        fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).ok()
+    }
+
+    fn check_running(&mut self) -> Result<()> {
+        self.child.try_wait()?.map_or(Ok(()), |status| Err(self.failure(&format!("ended by itself with {status}"))))
+    }
+
+    fn failure(&self, what: &str) -> anyhow::Error {
+        anyhow!("the server {what}; its log ends:\n{}", self.log_tail())
+    }
+
+    fn reap(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for ServerProcess {
+    fn drop(&mut self) {
+        self.reap();
+    }
+}
