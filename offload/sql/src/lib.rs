@@ -1,1 +1,13 @@
-//! SQL over the hot and cold tiers.
+//! Read-only SQL over the hot and cold tiers. The only crate that links DataFusion.
+//!
+//! [`SqlEngine`] runs each query on threads of its own: `plan` checks the text and binds it to one snapshot of
+//! each topic, and `scan` reads that snapshot. `docs/sql.md` is the manual.
+
+mod engine;
+mod errors;
+mod metrics;
+mod observed;
+mod plan;
+mod scan;
+
+pub use engine::{SqlConfig, SqlEngine};

@@ -1,0 +1,166 @@
+//! Admits queries and runs them on threads of their own.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::SchemaRef;
+use arrow::record_batch::RecordBatch;
+use async_trait::async_trait;
+use datafusion::physical_plan::execute_stream;
+use esker_cold::ColdReader;
+use esker_cold::query::{QueryEngine, QueryResult, Tables};
+use esker_types::{Error, ErrorCode, Result, limits};
+use futures::StreamExt;
+use prometheus_client::registry::Registry;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::errors;
+use crate::metrics::Metrics;
+use crate::plan::{self, Planner};
+
+/// Planning recurses with large frames. Only the pages that it touches take memory.
+const STACK_BYTES: usize = 64 * limits::MIB;
+
+#[derive(Clone, Debug)]
+pub struct SqlConfig {
+    /// For the sorts, joins and groupings of all queries together.
+    pub memory_bytes: usize,
+    pub threads: usize,
+    /// A directory for this engine alone. Without one, a query that outgrows `memory_bytes` fails.
+    pub spill_directory: Option<PathBuf>,
+}
+
+/// Starts no thread and touches no file before the first query.
+pub struct SqlEngine {
+    planner: Arc<Planner>,
+    threads: OnceLock<Result<Arc<Threads>>>,
+    turns: Arc<Semaphore>,
+    metrics: Metrics,
+}
+
+impl SqlEngine {
+    pub fn new(reader: ColdReader, mut config: SqlConfig) -> Self {
+        config.threads = config.threads.max(1);
+        let metrics = Metrics::default();
+        Self {
+            planner: Arc::new(Planner::new(reader, config, metrics.scanned.clone())),
+            threads: OnceLock::new(),
+            turns: Arc::new(Semaphore::new(limits::SQL_RUNNING_QUERIES)),
+            metrics,
+        }
+    }
+
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register(registry, self.planner.pool());
+    }
+}
+
+#[async_trait]
+impl QueryEngine for SqlEngine {
+    async fn query(&self, sql: &str, tables: Arc<dyn Tables>) -> Result<QueryResult> {
+        plan::check_length(sql).inspect_err(|_| self.metrics.refused())?;
+        let Ok(Ok(turn)) = tokio::time::timeout(limits::SQL_QUEUE_WAIT, self.turns.clone().acquire_owned()).await
+        else {
+            self.metrics.refused();
+            let message = format!("{} queries are running already; try again later", limits::SQL_RUNNING_QUERIES);
+            return Err(Error::new(ErrorCode::Throttled, message));
+        };
+        let threads = self.threads.get_or_init(|| Threads::start(self.planner.config().threads)).clone()?;
+        let (schema_sender, schema) = oneshot::channel();
+        let (batch_sender, mut batches) = mpsc::channel(1);
+        let cancelled = CancellationToken::new();
+        let query = Query { planner: self.planner.clone(), sql: sql.to_owned(), tables, cancelled: cancelled.clone() };
+        let cancel_on_drop = cancelled.drop_guard();
+        let running = self.metrics.start();
+        let task = AbortOnDropHandle::new(threads.spawn(async move {
+            let _turn = turn;
+            let outcome = query.run(schema_sender, batch_sender).await;
+            running.finish(outcome.is_ok());
+            outcome
+        }));
+        // A closed channel proves nothing: only the task's outcome tells a whole result from a broken one.
+        let outcome = async move {
+            let _held = (threads, cancel_on_drop);
+            task.await.unwrap_or_else(|failure| Err(errors::of_task(failure)))
+        };
+        let Ok(schema) = schema.await else {
+            return Err(outcome.await.err().unwrap_or_else(|| Error::internal("the query ended without a result")));
+        };
+        let batches = async_stream::try_stream! {
+            while let Some(batch) = batches.recv().await {
+                yield batch;
+            }
+            outcome.await?;
+        };
+        Ok(QueryResult { schema, batches: batches.boxed() })
+    }
+}
+
+struct Query {
+    planner: Arc<Planner>,
+    sql: String,
+    tables: Arc<dyn Tables>,
+    cancelled: CancellationToken,
+}
+
+impl Query {
+    async fn run(self, schema: oneshot::Sender<SchemaRef>, batches: mpsc::Sender<RecordBatch>) -> Result<()> {
+        let (plan, context) = self.planner.plan(&self.sql, &*self.tables, &self.cancelled).await?;
+        let explain = |error| errors::of_execution(&error, self.planner.config().memory_bytes);
+        let mut stream = execute_stream(plan, context).map_err(explain)?;
+        // A send fails only when the caller has left, which also aborts this task.
+        let _ = schema.send(stream.schema());
+        while let Some(batch) = stream.next().await {
+            let batch = batch.map_err(explain)?;
+            if batch.num_rows() > 0 && batches.send(batch).await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A runtime that may be dropped from inside another.
+struct Threads {
+    handle: tokio::runtime::Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Threads {
+    fn start(count: usize) -> Result<Arc<Self>> {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(count)
+            .max_blocking_threads(2 * count)
+            .thread_name("esker-sql")
+            .thread_stack_size(STACK_BYTES)
+            .on_thread_start(lower_priority)
+            .enable_all()
+            .build()
+            .map_err(|error| Error::internal(format!("the SQL threads cannot start: {error}")))?;
+        Ok(Arc::new(Self { handle: runtime.handle().clone(), runtime: Some(runtime) }))
+    }
+
+    fn spawn(&self, query: impl Future<Output = Result<()>> + Send + 'static) -> tokio::task::JoinHandle<Result<()>> {
+        self.handle.spawn(query)
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Only Linux keeps a priority for each thread; elsewhere this would slow the whole server.
+fn lower_priority() {
+    if cfg!(target_os = "linux")
+        && let Err(error) = rustix::process::nice(10)
+    {
+        tracing::debug!(%error, "a SQL thread keeps its priority");
+    }
+}
