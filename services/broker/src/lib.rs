@@ -1,1 +1,27 @@
-//! The broker: shards, topics and cursors.
+//! The broker: topics multiplexed onto shard logs, their way into the bucket, and the cursor over both tiers.
+//!
+//! Adapters use [`Broker`] and [`Cursor`] alone. Behind them a request is routed to its topic's `shard`, which
+//! keeps its `state` in the log and in a `checkpoint`, and whose `tiering` tasks move records to the bucket.
+
+mod bootstrap;
+mod broker;
+mod calls;
+mod checkpoint;
+mod context;
+mod cursor;
+mod metrics;
+mod roster;
+mod router;
+mod settings;
+mod shard;
+mod standalone;
+mod state;
+mod supervisor;
+mod tables;
+mod tiering;
+
+pub use broker::{Append, Broker, PendingAppend, Reservation};
+pub use cursor::{Bookmark, Budget, Cursor};
+pub use esker_cold::query;
+pub use settings::{Clock, Settings};
+pub use standalone::{Standalone, StandaloneConfig};

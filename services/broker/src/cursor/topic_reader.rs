@@ -1,0 +1,136 @@
+//! Streams a topic's records from whichever tier holds them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_stream::try_stream;
+use async_trait::async_trait;
+use esker_cold::query::TopicRecords;
+use esker_cold::{ColdReader, ColdRun};
+use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, Timestamp, TopicName, limits};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::shard::Resolved;
+use crate::state::rows::TopicRef;
+use crate::{Broker, calls};
+
+/// Hot reads start small, for a reader that wants one page, and double up to the larger size.
+const FIRST_FETCH_BYTES: u64 = 256 * limits::KIB as u64;
+const LARGEST_FETCH_BYTES: u64 = 4 * limits::MIB as u64;
+const WAIT_PER_CALL: Duration = Duration::from_secs(20);
+
+type Batches = BoxStream<'static, Result<Batch>>;
+
+/// Stays with one topic: if that is deleted it fails, even when the name is in use again.
+#[derive(Clone)]
+pub(crate) struct TopicReader {
+    broker: Broker,
+    name: TopicName,
+    topic: TopicRef,
+    known_end: Arc<AtomicU64>,
+}
+
+impl TopicReader {
+    pub(crate) fn new(broker: &Broker, name: &TopicName, topic: TopicRef, end: Offset) -> Self {
+        Self { broker: broker.clone(), name: name.clone(), topic, known_end: Arc::new(end.0.into()) }
+    }
+
+    /// The topic's end when the owner last answered.
+    pub(crate) fn known_end(&self) -> Offset {
+        Offset(self.known_end.load(Ordering::Relaxed))
+    }
+
+    fn note_end(&self, end: Offset) {
+        self.known_end.fetch_max(end.0, Ordering::Relaxed);
+    }
+
+    pub(crate) async fn resolve(&self, position: Position) -> Result<Resolved> {
+        let call = calls::Resolve { name: self.name.clone(), topic: Some(self.topic), position };
+        self.broker.router.call(self.topic.slot, call).await.inspect(|resolved| self.note_end(resolved.end_offset))
+    }
+
+    pub(crate) async fn wait_past(&self, offset: Offset) -> Result<()> {
+        while self.known_end() <= offset {
+            let call = calls::WaitPast { name: self.name.clone(), topic: self.topic, offset, patience: WAIT_PER_CALL };
+            self.note_end(self.broker.router.call(self.topic.slot, call).await?);
+        }
+        Ok(())
+    }
+
+    /// Ends at `offsets.end`, or when it has reached the topic's end.
+    pub(crate) fn stream(&self, mut offsets: Range<Offset>) -> Batches {
+        let reader = self.clone();
+        Box::pin(try_stream! {
+            let mut max_bytes = FIRST_FETCH_BYTES;
+            let mut unreadable: Option<(ColdRun, Error)> = None;
+            while !offsets.is_empty() {
+                let (name, topic) = (reader.name.clone(), reader.topic);
+                let call = calls::Fetch { name, topic, offsets: offsets.clone(), max_bytes };
+                let fetched = reader.broker.router.call(topic.slot, call).await?;
+                reader.note_end(fetched.end_offset);
+                max_bytes = (2 * max_bytes).min(LARGEST_FETCH_BYTES);
+                // A file that cannot be read is an error only if the index still names it.
+                if let Some((_, error)) = unreadable.take().filter(|(run, _)| fetched.cold.first() == Some(run)) {
+                    Err(error)?;
+                }
+                for batch in fetched.hot {
+                    offsets.start = batch.end_offset();
+                    yield batch;
+                }
+                let end = offsets.end;
+                let mut runs = fetched.cold.into_iter().take_while(|run| run.offsets.start < end).peekable();
+                let mut ahead: Option<Batches> = None;
+                'runs: while let Some(run) = runs.next() {
+                    let cold = &reader.broker.cold_reader;
+                    let mut batches = ahead.take().unwrap_or_else(|| cold.read(run.clone(), offsets.clone()));
+                    while let Some(batch) = batches.next().await {
+                        let batch = match batch {
+                            Err(error) if error.code == ErrorCode::DataDamaged => {
+                                unreadable = Some((run, error));
+                                break 'runs;
+                            }
+                            batch => batch?,
+                        };
+                        reader.broker.metrics.cold_read_bytes.inc_by(batch.byte_len() as u64);
+                        offsets.start = batch.end_offset();
+                        yield batch;
+                        // Only a reader that came back for more gets the next file opened for it.
+                        if let (None, Some(next)) = (&ahead, runs.peek()) {
+                            ahead = Some(started(cold, next, end));
+                        }
+                    }
+                    offsets.start = run.offsets.end;
+                }
+                if offsets.start >= fetched.end_offset {
+                    break;
+                }
+            }
+        })
+    }
+}
+
+/// A run's records, with the first batch already on its way.
+fn started(cold: &ColdReader, run: &ColdRun, end: Offset) -> Batches {
+    let first = AbortOnDropHandle::new(tokio::spawn(cold.read(run.clone(), run.offsets.start..end).into_future()));
+    let batches = stream::once(first).flat_map(|outcome| match outcome {
+        Ok((None, _)) => stream::empty().boxed(),
+        Ok((first, rest)) => stream::iter(first).chain(rest).boxed(),
+        Err(error) => stream::iter([Err(Error::internal(error.to_string()))]).boxed(),
+    });
+    batches.boxed()
+}
+
+#[async_trait]
+impl TopicRecords for TopicReader {
+    fn read(&self, offsets: Range<Offset>) -> Batches {
+        self.stream(offsets)
+    }
+
+    async fn offset_at(&self, time: Timestamp) -> Result<Offset> {
+        Ok(self.resolve(Position::Time(time)).await?.offset)
+    }
+}

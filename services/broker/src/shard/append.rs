@@ -1,0 +1,155 @@
+//! Gives records their offsets, and recognises retries.
+
+use esker_types::{
+    Appended, Batch, Error, ErrorCode, IdempotencyKey, Offset, Producer, Result, Timestamp, TopicName, limits,
+};
+
+use super::Shard;
+use super::draft::{Draft, Sequenced, Step};
+use super::entry::RunHeader;
+use crate::Append;
+use crate::state::row::Change;
+use crate::state::rows::{IdempotentAnswer, ProducerRow, SequenceRun, TopicHead};
+
+/// A reader fetches and checksums a whole run to get at one record of it.
+const RUN_BYTES: usize = 512 * limits::KIB;
+/// Kafka's clients keep up to five requests in flight; this covers their retries with room to spare.
+const RECENT_RUNS: usize = 8;
+
+/// An append with the per-byte work done, so that none of it happens under the shard's lock.
+pub(crate) struct PreparedAppend {
+    /// Each with the checksum of its body.
+    pieces: Vec<(Batch, u32)>,
+    count: u64,
+    producer: Option<Producer>,
+    /// With the fingerprint of the records.
+    idempotency: Option<(IdempotencyKey, u64)>,
+}
+
+impl PreparedAppend {
+    pub(crate) fn new(append: Append) -> Result<Self> {
+        let Append { batch, producer, idempotency_key } = append;
+        if batch.is_empty() {
+            return Err(Error::invalid("the request holds no records"));
+        }
+        if batch.byte_len() > 2 * limits::REQUEST_BYTES {
+            return Err(Error::too_large("the records are larger than one request may be"));
+        }
+        let count = batch.len() as u64;
+        let idempotency = idempotency_key.map(|key| (key, twox_hash::XxHash3_64::oneshot(batch.body())));
+        let pieces = batch.chunks(usize::MAX, RUN_BYTES).map(with_checksum).collect();
+        Ok(Self { pieces, count, producer, idempotency })
+    }
+
+    fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, now: Timestamp) -> Step<Appended> {
+        let head_key = TopicHead::key(name);
+        let existing = draft.get(&head_key)?;
+        // A new topic has a new id, so none of its other rows can exist.
+        let is_new = existing.is_none();
+        let mut head = existing.unwrap_or_else(|| TopicHead::create(name, now));
+
+        if let Some((key, fingerprint)) = &self.idempotency
+            && !is_new
+            && let Some(first) = draft.get(&head.topic.idempotent(key))?.filter(|first| first.expires > now)
+        {
+            return Ok(repeated(key, &first, *fingerprint)?);
+        }
+
+        let mut answer = Appended { first_offset: Some(head.end_offset), count: self.count, duplicates: 0 };
+        if let Some(producer) = &self.producer {
+            let key = head.topic.producer(&producer.name);
+            let mut row = if is_new { None } else { draft.get(&key)? }.unwrap_or_default();
+            answer.duplicates = row.already_stored(producer)?.min(self.count);
+            if answer.duplicates > 0 {
+                answer.first_offset = row.offset_of(producer.sequence);
+            }
+            if answer.duplicates < self.count {
+                row.advance(head.end_offset, self.count - answer.duplicates);
+                draft.change(key.put(&row)?);
+            }
+        }
+
+        if answer.duplicates < self.count {
+            head.last_publish_time = head.last_publish_time.max(now);
+            self.add_runs(draft, &mut head, answer.duplicates);
+            draft.change(head_key.put(&head)?);
+        }
+        if let Some((key, fingerprint)) = &self.idempotency {
+            let expires = now.plus(limits::IDEMPOTENCY_WINDOW);
+            let Appended { first_offset, count, .. } = answer;
+            let row = IdempotentAnswer { first_offset, count, fingerprint: *fingerprint, expires };
+            draft.change(Change { expires: Some(expires), ..head.topic.idempotent(key).put(&row)? });
+        }
+        Ok(answer)
+    }
+
+    /// Adds every record but the first `skipped`, and moves the topic's end past them.
+    fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, skipped: u64) {
+        for (piece, checksum) in self.pieces.iter().filter(|(piece, _)| piece.end_offset().0 > skipped) {
+            // Until it is stamped, a record's offset is its index in the request.
+            let (piece, checksum) = if piece.end_offset().0 - (piece.len() as u64) < skipped {
+                with_checksum(piece.clone().within(Offset(skipped)..Offset::MAX))
+            } else {
+                (piece.clone(), *checksum)
+            };
+            let index = piece.end_offset().0 - piece.len() as u64;
+            let offsets = head.end_offset..head.end_offset.plus(piece.len() as u64);
+            head.end_offset = offsets.end;
+            let run = RunHeader {
+                topic: head.topic.id,
+                offsets,
+                publish_time: head.last_publish_time,
+                producer: self.producer.clone().map(|first| Producer { sequence: first.sequence + index, ..first }),
+                bytes: piece.byte_len() as u32,
+                checksum,
+            };
+            draft.add_run(run, piece.body().clone());
+        }
+    }
+}
+
+fn with_checksum(piece: Batch) -> (Batch, u32) {
+    let checksum = crc32fast::hash(piece.body());
+    (piece, checksum)
+}
+
+fn repeated(key: &IdempotencyKey, first: &IdempotentAnswer, fingerprint: u64) -> Result<Appended> {
+    if first.fingerprint != fingerprint {
+        let message =
+            format!("idempotency key {:?} was used for other records; give each request its own", key.as_str());
+        return Err(Error::new(ErrorCode::IdempotencyConflict, message));
+    }
+    Ok(Appended { first_offset: first.first_offset, count: first.count, duplicates: first.count })
+}
+
+impl ProducerRow {
+    /// How many records from `producer.sequence` on are stored already.
+    fn already_stored(&self, producer: &Producer) -> Result<u64> {
+        self.next_sequence.checked_sub(producer.sequence).ok_or_else(|| {
+            let (name, sent, expected) = (producer.name.as_str(), producer.sequence, self.next_sequence);
+            let message = format!("producer {name:?} sent sequence {sent}, but {expected} is the next expected");
+            Error::new(ErrorCode::SequenceGap, message).with("expected_sequence", expected)
+        })
+    }
+
+    fn offset_of(&self, sequence: u64) -> Option<Offset> {
+        let run = self.recent.iter().rfind(|run| run.first_sequence <= sequence)?;
+        Some(run.first_offset.plus(sequence - run.first_sequence))
+    }
+
+    fn advance(&mut self, first_offset: Offset, count: u64) {
+        if self.offset_of(self.next_sequence) != Some(first_offset) {
+            if self.recent.len() == RECENT_RUNS {
+                self.recent.pop_front();
+            }
+            self.recent.push_back(SequenceRun { first_sequence: self.next_sequence, first_offset });
+        }
+        self.next_sequence += count;
+    }
+}
+
+impl Shard {
+    pub(crate) async fn append(&self, name: &TopicName, append: &PreparedAppend) -> Result<Sequenced<Appended>> {
+        self.sequence(|draft| append.draft(draft, name, self.context.now())).await
+    }
+}

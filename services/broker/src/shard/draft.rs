@@ -1,0 +1,157 @@
+//! Reads rows and sequences changes to them as one step.
+//!
+//! A request's logic runs under the shard's lock and never waits. If it needs a row that is not in memory, the
+//! row is loaded with the lock released and the logic runs again, so one topic's load delays no other.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use esker_types::{Error, Result, TopicId, limits};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::entry::{Header, RunHeader};
+use super::memory::ShardMemory;
+use super::{Shard, moving};
+use crate::state::layers::{LoadTicket, View};
+use crate::state::row::{Change, Key, Row};
+
+/// While the log has settled nothing for this long, new writes are refused instead of piling up behind it.
+const STALL: Duration = Duration::from_secs(5);
+
+/// One request's changes, logged all or nothing.
+pub(super) struct Operation {
+    pub header: Header,
+    pub bodies: Vec<Bytes>,
+    pub deleted_topic: Option<TopicId>,
+    pub sequenced_at: Instant,
+    pub settled: oneshot::Sender<Result<()>>,
+}
+
+pub(crate) enum Interruption {
+    Load(Bytes, LoadTicket),
+    Failed(Error),
+}
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(crate) type Step<T> = Result<T, Interruption>;
+
+impl ShardMemory {
+    fn row<R: Row>(&mut self, key: &Key<R>, view: View) -> Step<Option<R>> {
+        let value =
+            self.layers.get(&key.bytes, view).map_err(|ticket| Interruption::Load(key.bytes.clone(), ticket))?;
+        Ok(value.as_deref().map(R::decode).transpose()?)
+    }
+
+    /// The row as acknowledged.
+    pub(crate) fn get<R: Row>(&mut self, key: &Key<R>) -> Step<Option<R>> {
+        self.row(key, View::Acknowledged)
+    }
+}
+
+pub(super) struct Draft<'a> {
+    memory: &'a mut ShardMemory,
+    header: Header,
+    bodies: Vec<Bytes>,
+    pub deleted_topic: Option<TopicId>,
+}
+
+impl Draft<'_> {
+    /// The row after every change sequenced so far.
+    pub(super) fn get<R: Row>(&mut self, key: &Key<R>) -> Step<Option<R>> {
+        self.memory.row(key, View::Sequenced)
+    }
+
+    pub(super) fn change(&mut self, change: Change) {
+        self.header.changes.push(change);
+    }
+
+    pub(super) fn add_run(&mut self, run: RunHeader, body: Bytes) {
+        self.header.runs.push(run);
+        self.bodies.push(body);
+    }
+}
+
+/// A sequenced operation. Its place in the log is fixed whether or not anyone waits for it.
+pub(crate) struct Sequenced<T> {
+    answer: T,
+    settled: oneshot::Receiver<Result<()>>,
+}
+
+impl<T> Sequenced<T> {
+    pub(crate) async fn durable(self) -> Result<T> {
+        let unknown = |why: &str| Error::outcome_unknown(format!("the write may or may not have been stored: {why}"));
+        match tokio::time::timeout(limits::APPEND_DEADLINE, self.settled).await {
+            Ok(Ok(outcome)) => outcome.map(|()| self.answer),
+            Ok(Err(_)) => Err(unknown("the shard closed before the bookies answered")),
+            Err(_) => Err(unknown("the bookies did not answer in time")),
+        }
+    }
+}
+
+/// Withdraws an abandoned or failed load.
+struct Load<'a> {
+    shard: &'a Shard,
+    key: Bytes,
+    ticket: LoadTicket,
+    found: Option<Option<Bytes>>,
+}
+
+impl Drop for Load<'_> {
+    fn drop(&mut self) {
+        self.shard.memory.lock().layers.finish_load(&self.key, self.ticket, self.found.take());
+    }
+}
+
+impl Shard {
+    /// Runs `logic` under the lock, as often as it takes to have its rows in memory.
+    pub(crate) async fn inspect<T>(&self, mut logic: impl FnMut(&mut ShardMemory) -> Step<T>) -> Result<T> {
+        loop {
+            let step = {
+                let mut memory = self.memory.lock();
+                if memory.closing { Err(moving().into()) } else { logic(&mut memory) }
+            };
+            match step {
+                Ok(value) => return Ok(value),
+                Err(Interruption::Failed(error)) => return Err(error),
+                Err(Interruption::Load(key, ticket)) => {
+                    let mut load = Load { shard: self, key, ticket, found: None };
+                    load.found = Some(self.checkpoint.get_bytes(&load.key).await?);
+                }
+            }
+        }
+    }
+
+    /// Sequences what `logic` drafts. Even an empty draft goes through the log, so that its answer follows
+    /// every write that it has seen.
+    pub(super) async fn sequence<T>(&self, mut logic: impl FnMut(&mut Draft<'_>) -> Step<T>) -> Result<Sequenced<T>> {
+        let sequenced = self.inspect(|memory| {
+            self.admit(memory)?;
+            let mut draft = Draft { memory, header: Header::default(), bodies: Vec::new(), deleted_topic: None };
+            let answer = logic(&mut draft)?;
+            let Draft { header, bodies, deleted_topic, .. } = draft;
+            header.changes.iter().for_each(|change| memory.layers.sequence(change));
+            let (sender, settled) = oneshot::channel();
+            let sequenced_at = Instant::now();
+            memory.queue.push_back(Operation { header, bodies, deleted_topic, sequenced_at, settled: sender });
+            Ok(Sequenced { answer, settled })
+        });
+        sequenced.await.inspect(|_| self.writer_wakeup.notify_one())
+    }
+
+    fn admit(&self, memory: &ShardMemory) -> Result<()> {
+        if memory.oldest_in_flight.is_some_and(|since| since.elapsed() > STALL) {
+            return Err(Error::unavailable("nothing was stored: earlier writes still wait for the bookies"));
+        }
+        if self.context.metrics.hot_state_bytes.get() > self.context.settings.hot_state_memory() as i64 {
+            let message = "nothing was stored: the memory for records that await offload is full";
+            return Err(Error::unavailable(self.tiering.with_cause(message)));
+        }
+        Ok(())
+    }
+}

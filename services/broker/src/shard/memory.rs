@@ -1,0 +1,95 @@
+//! Everything that a shard keeps in memory, under one lock that is never held across I/O.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use esker_replication::{Chain, LogPosition};
+use esker_types::TopicId;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::draft::Operation;
+use super::entry::Contents;
+use crate::context::Context;
+use crate::state::hot_index::HotIndex;
+use crate::state::layers::Layers;
+use crate::state::tail::Tail;
+
+pub(crate) struct ShardMemory {
+    context: Arc<Context>,
+    pub layers: Layers,
+    pub hot: HotIndex,
+    pub tail: Tail,
+    pub chain: Chain,
+    /// Every segment below this one is in the checkpoint and the bucket.
+    pub checkpointed_below: u64,
+    /// Sequenced, and not yet handed to the log.
+    pub(super) queue: VecDeque<Operation>,
+    /// When the oldest entry that the log has not settled was handed to it.
+    pub(super) oldest_in_flight: Option<Instant>,
+    /// When the newest segment is due to be sealed.
+    pub(super) seal_at: Instant,
+    /// Topics with a reader waiting for more.
+    pub(super) watched: HashMap<TopicId, watch::Sender<()>>,
+    pub closing: bool,
+}
+
+impl ShardMemory {
+    pub(super) fn new(context: Arc<Context>, chain: Chain, checkpointed_below: u64) -> Self {
+        Self {
+            layers: Layers::new(context.per_shard(context.settings.row_cache_memory())),
+            context,
+            hot: HotIndex::default(),
+            tail: Tail::default(),
+            chain,
+            checkpointed_below,
+            queue: VecDeque::new(),
+            oldest_in_flight: None,
+            seal_at: Instant::now(),
+            watched: HashMap::new(),
+            closing: false,
+        }
+    }
+
+    /// Applies an acknowledged entry, just written or replayed.
+    pub(super) fn apply(&mut self, position: LogPosition, contents: Contents) {
+        if self.layers.enter(position.segment) {
+            self.seal_at = Instant::now() + self.context.settings.segment_age;
+        }
+        let (changes, runs) = contents.into_parts(position);
+        let (mut bytes, mut index_memory) = (0, 0);
+        for (topic, run) in runs {
+            bytes += run.byte_len();
+            index_memory += HotIndex::RUN_MEMORY;
+            self.hot.push(topic, run);
+            self.wake_readers(topic);
+        }
+        let growth = self.layers.acknowledge(changes, index_memory);
+        self.context.metrics.hot_bytes.inc_by(bytes as i64);
+        self.context.metrics.hot_state_bytes.inc_by(growth as i64);
+    }
+
+    pub(super) fn wake_readers(&mut self, topic: TopicId) {
+        // Dropping the sender is the signal.
+        self.watched.remove(&topic);
+    }
+
+    /// Forgets the segments below `segment`, now that the checkpoint and the bucket hold them.
+    pub(crate) fn release_below(&mut self, segment: u64) {
+        self.checkpointed_below = segment;
+        self.tail.release_below(segment);
+        self.context.metrics.hot_bytes.dec_by(self.hot.release_below(segment) as i64);
+        self.context.metrics.hot_state_bytes.dec_by(self.layers.release_below(segment) as i64);
+        self.layers.set_cache_budget(self.context.per_shard(self.context.settings.row_cache_memory()));
+    }
+
+    pub(crate) fn seal_by(&mut self, deadline: Instant) {
+        self.seal_at = self.seal_at.min(deadline);
+    }
+}
+
+impl Drop for ShardMemory {
+    fn drop(&mut self) {
+        self.release_below(u64::MAX);
+    }
+}

@@ -1,0 +1,79 @@
+//! One shard on its owner: many topics, one log.
+//!
+//! A request drafts its changes under the state's lock (`draft`), the `writer` logs them and applies them once
+//! they are acknowledged, and the tiering tasks move sealed segments to the bucket.
+
+mod append;
+mod catalog;
+mod draft;
+mod entry;
+mod fetch;
+mod log_driver;
+mod memory;
+mod replay;
+mod takeover;
+mod writer;
+
+use std::sync::Arc;
+
+use esker_types::{Epoch, Error, Result, ShardId};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+pub(crate) use self::append::PreparedAppend;
+pub(crate) use self::fetch::{ColdSnapshot, Fetched, Resolved};
+use self::memory::ShardMemory;
+pub(crate) use self::takeover::take_over;
+use crate::checkpoint::Checkpoint;
+use crate::context::Context;
+use crate::state::row::Change;
+use crate::tiering::Tiering;
+
+pub(crate) struct Shard {
+    pub id: ShardId,
+    pub epoch: Epoch,
+    pub context: Arc<Context>,
+    pub checkpoint: Checkpoint,
+    pub memory: Mutex<ShardMemory>,
+    pub tiering: Tiering,
+    /// Wakes the writer: there is something to log, seal or trim.
+    pub writer_wakeup: Notify,
+    /// Why the shard has stopped, once it has.
+    stopped: watch::Sender<Option<Error>>,
+}
+
+impl Shard {
+    /// Ends this ownership. Whoever opens the shard next reads back what is true.
+    pub(crate) fn stop(&self, reason: Error) {
+        self.memory.lock().closing = true;
+        self.stopped.send_if_modified(|stopped| stopped.is_none() && stopped.replace(reason).is_none());
+    }
+
+    pub(crate) async fn stopped(&self) -> Error {
+        let mut stopped = self.stopped.subscribe();
+        let reason = stopped.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
+        reason.unwrap_or_else(moving)
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.memory.lock().closing
+    }
+
+    /// Writes rows to the checkpoint. A failure leaves the outcome unknown, so it stops the shard.
+    pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        self.checkpoint.commit(&changes).await.inspect_err(|error| self.stop(error.clone()))?;
+        self.memory.lock().layers.checkpointed(changes);
+        Ok(())
+    }
+}
+
+/// What a request is told by a shard that is closing. Nothing has happened, so the router tries the next owner.
+pub(crate) fn moving() -> Error {
+    Error::unavailable("the topic's shard is changing owner").with(MOVING, 1)
+}
+
+pub(crate) fn is_moving(error: &Error) -> bool {
+    error.details.contains_key(MOVING)
+}
+
+const MOVING: &str = "shard_moving";

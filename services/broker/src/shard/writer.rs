@@ -1,0 +1,177 @@
+//! The shard's append loop: packs sequenced operations into log entries, and applies them once acknowledged.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use esker_replication::{Event, LogPosition};
+use esker_types::{Error, Result, TopicId, limits};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
+
+use super::draft::Operation;
+use super::entry::{self, Contents, Header};
+use super::log_driver::LogDriver;
+use super::memory::ShardMemory;
+use super::{Shard, moving};
+
+/// While this many entries await the bookies, operations gather into the next one.
+const ENTRIES_IN_FLIGHT: usize = 8;
+/// An entry takes no further operation past this size. One operation is never split.
+const ENTRY_BYTES: usize = limits::MIB;
+
+struct InFlight {
+    payload: Bytes,
+    contents: Contents,
+    deleted_topics: Vec<TopicId>,
+    waiting: Vec<(Instant, oneshot::Sender<Result<()>>)>,
+}
+
+pub(super) struct Writer<'a> {
+    shard: &'a Shard,
+    driver: &'a mut LogDriver,
+    in_flight: VecDeque<InFlight>,
+}
+
+impl<'a> Writer<'a> {
+    pub(super) fn new(shard: &'a Shard, driver: &'a mut LogDriver) -> Self {
+        Self { shard, driver, in_flight: VecDeque::new() }
+    }
+
+    /// Returns when the shard is closing and its log is sealed, or fails when it has been taken away.
+    pub(super) async fn run(mut self) -> Result<()> {
+        loop {
+            self.feed()?;
+            let (closing, seal_at) = self.seal_and_trim();
+            if closing && self.in_flight.is_empty() && self.driver.log.is_at_rest() {
+                return Ok(());
+            }
+            tokio::select! {
+                biased;
+                event = self.driver.next_event() => self.handle(event)?,
+                () = self.shard.writer_wakeup.notified() => {}
+                () = sleep_until(seal_at.unwrap_or_else(Instant::now)), if seal_at.is_some() => {}
+            }
+        }
+    }
+
+    fn feed(&mut self) -> Result<()> {
+        while self.in_flight.len() < ENTRIES_IN_FLIGHT {
+            let operations = take_entry(&mut self.shard.memory.lock().queue);
+            if operations.is_empty() {
+                break;
+            }
+            let (mut header, mut bodies) = (Header::default(), Vec::new());
+            let (mut deleted_topics, mut waiting) = (Vec::new(), Vec::new());
+            for operation in operations {
+                header.changes.extend(operation.header.changes);
+                header.runs.extend(operation.header.runs);
+                bodies.extend(operation.bodies);
+                deleted_topics.extend(operation.deleted_topic);
+                waiting.push((operation.sequenced_at, operation.settled));
+            }
+            let (payload, contents) = entry::encode(header, &bodies)?;
+            self.driver.log.append(payload.clone());
+            self.in_flight.push_back(InFlight { payload, contents, deleted_topics, waiting });
+        }
+        Ok(())
+    }
+
+    /// Says whether the shard is closing with nothing queued, and when the open segment is due to be sealed.
+    fn seal_and_trim(&mut self) -> (bool, Option<Instant>) {
+        let mut memory = self.shard.memory.lock();
+        memory.oldest_in_flight = self.in_flight.front().and_then(|entry| entry.waiting.first()).map(|(at, _)| *at);
+        self.driver.log.trim(memory.checkpointed_below);
+        let closing = memory.closing && memory.queue.is_empty();
+        let Some(open) = self.driver.log.chain().open_segment().map(|open| open.number) else { return (closing, None) };
+        let due = self.seal_due(&memory, open);
+        if closing || due.is_some_and(|due| due <= Instant::now()) {
+            self.driver.log.seal(open);
+            return (closing, None);
+        }
+        (closing, due)
+    }
+
+    fn seal_due(&self, memory: &ShardMemory, open: u64) -> Option<Instant> {
+        let layers = memory.layers.hot();
+        let layer = layers.back().filter(|layer| layer.segment == open)?;
+        let context = &self.shard.context;
+        if layer.memory > context.per_shard(context.settings.hot_state_memory()) / 4 {
+            return Some(Instant::now());
+        }
+        // While older segments still wait for the bucket, sealing by age would only lengthen the chain.
+        (layers.len() == 1).then_some(memory.seal_at)
+    }
+
+    fn handle(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Acknowledged(position) => self.acknowledge(position),
+            Event::Rejected(reason) => self.reject(&reason),
+            Event::ChainChanged => {
+                self.shard.memory.lock().chain.clone_from(self.driver.log.chain());
+                self.shard.tiering.segment_sealed();
+            }
+            Event::Deposed => return Err(Error::unavailable("another broker has taken the shard")),
+            Event::Recovered => {}
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, position: LogPosition) {
+        let Some(entry) = self.in_flight.pop_front() else { return };
+        let context = &self.shard.context;
+        for run in &entry.contents.header.runs {
+            context.metrics.appended_records.inc_by(run.offsets.end.0 - run.offsets.start.0);
+            context.metrics.appended_bytes.inc_by(run.bytes.into());
+        }
+        {
+            let mut memory = self.shard.memory.lock();
+            memory.tail.push(position, entry.payload, context.per_shard(context.settings.tail_memory()));
+            memory.apply(position, entry.contents);
+            entry.deleted_topics.into_iter().for_each(|topic| memory.wake_readers(topic));
+        }
+        for (sequenced_at, settled) in entry.waiting {
+            context.metrics.append_seconds.observe(sequenced_at.elapsed().as_secs_f64());
+            let _ = settled.send(Ok(()));
+        }
+    }
+
+    /// Later operations were drafted on top of the rejected ones, so they fail with them.
+    fn reject(&mut self, reason: &str) {
+        let error = Error::unavailable(self.shard.tiering.with_cause(&format!("nothing was stored: {reason}")));
+        tracing::warn!(shard = %self.shard.id, %error, "refusing writes");
+        refuse_queued(&mut self.shard.memory.lock(), &error);
+        for (_, settled) in self.in_flight.drain(..).flat_map(|entry| entry.waiting) {
+            let _ = settled.send(Err(error.clone()));
+        }
+    }
+}
+
+/// Entries in flight are dropped unanswered, which tells their callers that the outcome is unknown.
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        let mut memory = self.shard.memory.lock();
+        memory.closing = true;
+        memory.watched.clear();
+        refuse_queued(&mut memory, &moving());
+    }
+}
+
+fn refuse_queued(memory: &mut ShardMemory, error: &Error) {
+    memory.layers.discard_sequenced();
+    for operation in memory.queue.drain(..) {
+        let _ = operation.settled.send(Err(error.clone()));
+    }
+}
+
+fn take_entry(queue: &mut VecDeque<Operation>) -> Vec<Operation> {
+    let size = |operation: &Operation| {
+        let changes = operation.header.changes.iter().map(|change| change.memory());
+        changes.chain(operation.bodies.iter().map(Bytes::len)).sum::<usize>()
+    };
+    let (mut taken, mut bytes) = (Vec::new(), 0);
+    while let Some(operation) = queue.pop_front_if(|next| taken.is_empty() || bytes + size(next) <= ENTRY_BYTES) {
+        bytes += size(&operation);
+        taken.push(operation);
+    }
+    taken
+}

@@ -1,0 +1,77 @@
+//! Where on the bookies each topic's hot records lie.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use esker_bookie::HotRun;
+use esker_types::{Offset, Timestamp, TopicId};
+
+#[derive(Default)]
+struct HotTopic {
+    runs: VecDeque<HotRun>,
+    bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct HotIndex {
+    topics: HashMap<TopicId, HotTopic>,
+}
+
+impl HotIndex {
+    /// What one run costs, allowing for a queue that is half empty.
+    pub(crate) const RUN_MEMORY: usize = 2 * size_of::<HotRun>();
+
+    pub(crate) fn push(&mut self, topic: TopicId, run: HotRun) {
+        let hot = self.topics.entry(topic).or_default();
+        hot.bytes += run.byte_len();
+        hot.runs.push_back(run);
+    }
+
+    /// The first hot offset. Everything before it is in the bucket.
+    pub(crate) fn start(&self, topic: TopicId) -> Option<Offset> {
+        Some(self.topics.get(&topic)?.runs.front()?.offsets.start)
+    }
+
+    pub(crate) fn bytes(&self, topic: TopicId) -> u64 {
+        self.topics.get(&topic).map_or(0, |hot| hot.bytes)
+    }
+
+    /// The runs that hold the first of `offsets`, up to the one that reaches `max_bytes`.
+    pub(crate) fn runs_in(&self, topic: TopicId, offsets: Range<Offset>, max_bytes: u64) -> Vec<HotRun> {
+        const MAX_RUNS: usize = 4096;
+        let Some(HotTopic { runs, .. }) = self.topics.get(&topic) else { return Vec::new() };
+        let mut bytes = 0;
+        let wanted = |run: &&HotRun| {
+            let within = run.offsets.start < offsets.end && bytes < max_bytes;
+            bytes += run.byte_len();
+            within
+        };
+        let first = runs.partition_point(|run| run.offsets.end <= offsets.start);
+        runs.range(first..).take_while(wanted).take(MAX_RUNS).cloned().collect()
+    }
+
+    pub(crate) fn runs_below_segment(&self, topic: TopicId, segment: u64) -> Vec<HotRun> {
+        let runs = self.topics.get(&topic).into_iter().flat_map(|hot| &hot.runs);
+        runs.take_while(|run| run.segment < segment).cloned().collect()
+    }
+
+    /// The first hot record published at or after `time`.
+    pub(crate) fn offset_at(&self, topic: TopicId, time: Timestamp) -> Option<Offset> {
+        let runs = &self.topics.get(&topic)?.runs;
+        Some(runs.get(runs.partition_point(|run| run.publish_time < time))?.offsets.start)
+    }
+
+    /// Forgets the runs in segments below `segment`, and gives their bytes.
+    pub(crate) fn release_below(&mut self, segment: u64) -> u64 {
+        let mut released = 0;
+        self.topics.retain(|_, hot| {
+            let count = hot.runs.partition_point(|run| run.segment < segment);
+            let bytes: u64 = hot.runs.drain(..count).map(|run| run.byte_len()).sum();
+            hot.runs.shrink_to(2 * hot.runs.len());
+            hot.bytes -= bytes;
+            released += bytes;
+            !hot.runs.is_empty()
+        });
+        released
+    }
+}

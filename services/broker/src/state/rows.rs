@@ -1,0 +1,233 @@
+//! Every kind of row, with its key. `docs/formats/shard.md` lists them.
+
+use std::collections::VecDeque;
+
+use esker_cold::{ColdRun, Columns};
+use esker_types::{
+    Epoch, IdempotencyKey, Namespace, Offset, ProducerName, Slot, Timestamp, TopicConfig, TopicId, TopicName,
+};
+use serde::{Deserialize, Serialize};
+
+use super::row::{Key, KeyRange, Row};
+
+/// Where a topic's own rows lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct TopicRef {
+    pub slot: Slot,
+    pub id: TopicId,
+}
+
+impl TopicRef {
+    fn key<R: Row>(self, kind: &[u8], rest: &[u8]) -> Key<R> {
+        Key::new(&[b"s", &self.slot.0.to_be_bytes(), &self.id.0.to_be_bytes(), kind, rest])
+    }
+
+    pub(crate) fn all_rows(self) -> KeyRange<()> {
+        self.key(b"", b"").as_prefix()
+    }
+
+    pub(crate) fn cold_head(self) -> Key<ColdHead> {
+        self.key(b"c", b"")
+    }
+
+    /// Runs are keyed by their end, so the first key after an offset is the run that holds it.
+    pub(crate) fn run(self, end: Offset) -> Key<ColdRun> {
+        self.key(b"r", &end.0.to_be_bytes())
+    }
+
+    pub(crate) fn runs_from(self, offset: Offset) -> KeyRange<ColdRun> {
+        self.key(b"r", b"").as_prefix().after(&self.run(offset))
+    }
+
+    pub(crate) fn producer(self, name: &ProducerName) -> Key<ProducerRow> {
+        self.key(b"p", name.as_str().as_bytes())
+    }
+
+    pub(crate) fn idempotent(self, key: &IdempotencyKey) -> Key<IdempotentAnswer> {
+        self.key(b"i", key.as_str().as_bytes())
+    }
+}
+
+impl Row for () {}
+impl Row for ColdRun {}
+
+/// The catalog's entry for a name. Every append rewrites it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TopicHead {
+    pub topic: TopicRef,
+    pub created: Timestamp,
+    pub config: TopicConfig,
+    pub end_offset: Offset,
+    pub last_publish_time: Timestamp,
+}
+
+impl Row for TopicHead {}
+
+impl TopicHead {
+    pub(crate) fn create(name: &TopicName, now: Timestamp) -> Self {
+        Self {
+            topic: TopicRef { slot: name.slot(), id: TopicId::random() },
+            created: now,
+            config: TopicConfig::default(),
+            end_offset: Offset(0),
+            last_publish_time: now,
+        }
+    }
+
+    pub(crate) fn key(name: &TopicName) -> Key<Self> {
+        Key::new(&[b"t", name.as_str().as_bytes()])
+    }
+
+    pub(crate) fn in_namespace(namespace: &Namespace) -> KeyRange<Self> {
+        Key::new(&[b"t", namespace.as_str().as_bytes(), b"/"]).as_prefix()
+    }
+
+    /// `None` for the key of any other row.
+    pub(crate) fn name_in(key: &[u8]) -> Option<TopicName> {
+        str::from_utf8(key.strip_prefix(b"t")?).ok()?.parse().ok()
+    }
+}
+
+/// Records that one producer sent back to back, and that got consecutive offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SequenceRun {
+    pub first_sequence: u64,
+    pub first_offset: Offset,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ProducerRow {
+    pub next_sequence: u64,
+    /// The latest runs, oldest first, so that a retry can be told where its records went.
+    pub recent: VecDeque<SequenceRun>,
+}
+
+impl Row for ProducerRow {}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct IdempotentAnswer {
+    pub first_offset: Option<Offset>,
+    pub count: u64,
+    /// A hash of the records, which tells a retry from another request with the same key.
+    pub fingerprint: u64,
+    pub expires: Timestamp,
+}
+
+impl Row for IdempotentAnswer {}
+
+/// A deleted topic whose rows and objects are still to be removed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Doomed(pub TopicRef);
+
+impl Row for Doomed {}
+
+impl Doomed {
+    pub(crate) fn key(&self) -> Key<Self> {
+        Key::new(&[b"d", &self.0.id.0.to_be_bytes()])
+    }
+
+    pub(crate) fn all() -> KeyRange<Self> {
+        Key::new(&[b"d"]).as_prefix()
+    }
+}
+
+// The rows below describe the bucket. They are written to the checkpoint directly, never through the log.
+
+/// The checkpoint holds the effect of every segment below `next_segment`, and of none from there on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub next_segment: u64,
+}
+
+impl Row for Progress {}
+
+impl Progress {
+    pub(crate) fn key() -> Key<Self> {
+        Key::new(&[b"p"])
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ColdHead {
+    pub stored_bytes: u64,
+    pub columns: Columns,
+    /// Runs below this offset are large enough to stay as they are.
+    pub settled: Offset,
+    pub shared_runs: u64,
+    /// Whether a `Review` row exists for the topic.
+    pub review_scheduled: bool,
+}
+
+impl Row for ColdHead {}
+
+/// How many runs still point into a shared file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SharedFile {
+    pub runs: u64,
+}
+
+impl Row for SharedFile {}
+
+impl SharedFile {
+    pub(crate) fn key(path: &str) -> Key<Self> {
+        Key::new(&[b"o", path.as_bytes()])
+    }
+}
+
+/// Written before an upload starts and removed by its commit, so a leftover one names an orphan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Upload {
+    pub path: String,
+    pub epoch: Epoch,
+}
+
+impl Row for Upload {}
+
+impl Upload {
+    pub(crate) fn key(path: &str) -> Key<Self> {
+        Key::new(&[b"u", path.as_bytes()])
+    }
+
+    pub(crate) fn all() -> KeyRange<Self> {
+        Key::new(&[b"u"]).as_prefix()
+    }
+}
+
+/// An object that nothing refers to, and never will.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Garbage {
+    pub due: Timestamp,
+    pub path: String,
+}
+
+impl Row for Garbage {}
+
+impl Garbage {
+    pub(crate) fn key(&self) -> Key<Self> {
+        Key::new(&[b"g", &self.due.0.to_be_bytes(), self.path.as_bytes()])
+    }
+
+    pub(crate) fn by_due_time() -> KeyRange<Self> {
+        Key::new(&[b"g"]).as_prefix()
+    }
+}
+
+/// When to look at a topic's files for some to merge.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Review {
+    pub due: Timestamp,
+    pub name: TopicName,
+    pub topic: TopicRef,
+}
+
+impl Row for Review {}
+
+impl Review {
+    pub(crate) fn key(&self) -> Key<Self> {
+        Key::new(&[b"w", &self.due.0.to_be_bytes(), &self.topic.id.0.to_be_bytes()])
+    }
+
+    pub(crate) fn by_due_time() -> KeyRange<Self> {
+        Key::new(&[b"w"]).as_prefix()
+    }
+}

@@ -1,0 +1,88 @@
+//! Removes what the checkpoint says nothing needs: orphans, replaced files and deleted topics. Each step can
+//! run twice.
+
+use std::time::Duration;
+
+use esker_types::{Error, Result, Timestamp};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::commit::Commit;
+use crate::shard::Shard;
+use crate::state::row::Change;
+use crate::state::rows::{Doomed, Garbage, TopicRef, Upload};
+
+const ROWS_PER_STEP: usize = 1000;
+const TOPICS_PER_STEP: usize = 64;
+const DELETES_AT_ONCE: usize = 16;
+
+/// Earlier owners are fenced out of the checkpoint, so what they had not committed never will be.
+pub(super) async fn abandon_earlier_uploads(shard: &Shard) -> Result<()> {
+    let mut commit = Commit::begin(shard).await;
+    for upload in shard.checkpoint.scan(Upload::all(), usize::MAX).await? {
+        if upload.epoch != shard.epoch {
+            commit.end_upload(&upload.path)?;
+        }
+    }
+    commit.finish().await
+}
+
+/// Deletes some of the objects that are due, and says when to come again.
+pub(super) async fn collect(shard: &Shard) -> Result<Option<Timestamp>> {
+    let now = shard.context.now();
+    let first = shard.checkpoint.scan(Garbage::by_due_time(), 1).await?.pop().map(|garbage| garbage.due);
+    if first.is_none_or(|due| due > now) {
+        return Ok(first);
+    }
+    let mut due = shard.checkpoint.scan(Garbage::by_due_time(), ROWS_PER_STEP).await?;
+    due.retain(|garbage| garbage.due <= now);
+    delete_objects(shard, due.iter().map(|garbage| garbage.path.clone()).collect()).await?;
+    let mut commit = Commit::begin(shard).await;
+    due.iter().for_each(|garbage| commit.change(garbage.key().delete()));
+    commit.finish().await?;
+    Ok(Some(now))
+}
+
+/// Works on some deleted topics: first their runs, then whatever else is theirs. Says whether there were any.
+pub(super) async fn remove_deleted_topics(shard: &Shard) -> Result<bool> {
+    let doomed = shard.checkpoint.scan(Doomed::all(), TOPICS_PER_STEP).await?;
+    if doomed.is_empty() {
+        return Ok(false);
+    }
+    for Doomed(topic) in &doomed {
+        empty_directory(shard, *topic).await?;
+    }
+    let mut commit = Commit::begin(shard).await;
+    for doomed in doomed {
+        let topic = doomed.0;
+        let runs = shard.checkpoint.scan(topic.runs_from(esker_types::Offset(0)), ROWS_PER_STEP).await?;
+        for run in &runs {
+            commit.remove_run(topic, run, Duration::ZERO).await?;
+        }
+        if runs.is_empty() {
+            let rows = shard.checkpoint.scan_bytes(topic.all_rows().bytes, ROWS_PER_STEP).await?;
+            if rows.len() < ROWS_PER_STEP {
+                commit.change(doomed.key().delete());
+            }
+            rows.into_iter().for_each(|(key, _)| commit.change(Change::delete(key)));
+        }
+    }
+    commit.finish().await?;
+    Ok(true)
+}
+
+/// Takes replaced files too, which would otherwise wait out their grace period.
+async fn empty_directory(shard: &Shard, topic: TopicRef) -> Result<()> {
+    let directory = esker_cold::table_directory(topic.id);
+    let listing = shard.context.bucket.store().list(Some(&directory.as_str().into()));
+    let paths = listing.map_ok(|object| object.location.to_string()).try_collect().await;
+    delete_objects(shard, paths.map_err(|error| Error::unavailable(format!("listing {directory}: {error}")))?).await
+}
+
+async fn delete_objects(shard: &Shard, paths: Vec<String>) -> Result<()> {
+    let delete = |path: String| async move {
+        shard.context.bucket.delete(&path).await?;
+        shard.context.metrics.deleted_objects.inc();
+        Ok(())
+    };
+    stream::iter(paths).map(delete).buffer_unordered(DELETES_AT_ONCE).try_collect().await
+}

@@ -1,0 +1,177 @@
+//! Rewrites a topic's runs in shared files, and its small files, into larger files of its own.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use esker_cold::{BatchSource, ColdReader, ColdRun, Columns, FileKind};
+use esker_types::{Batch, ColumnPolicy, Error, ErrorCode, ObjectId, Offset, Result, TopicName, limits};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+
+use super::commit::{Commit, upload_and_commit};
+use crate::shard::Shard;
+use crate::state::rows::{TopicHead, TopicRef};
+
+const TARGET_BYTES: u64 = 128 * limits::MIB as u64;
+/// Fewer files than this are left alone, unless they reach the target together.
+const FILES_PER_MERGE: usize = 8;
+/// An older file joins a merge only when the newer ones add up to this many times its size, so a record is
+/// rewritten a logarithmic number of times.
+const GROWTH_FACTOR: u64 = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Leaves every file in the topic's own directory as it is.
+    SharedRuns,
+    SmallFiles,
+}
+
+/// Consecutive runs that become one file.
+struct Merge {
+    topic: TopicRef,
+    policy: ColumnPolicy,
+    path: String,
+    runs: Arc<[ColdRun]>,
+}
+
+#[derive(Default)]
+pub(super) struct Merges {
+    merges: Vec<Merge>,
+    /// For each topic, the offset below which no run needs another look.
+    settled: Vec<(TopicRef, Offset)>,
+}
+
+impl Merges {
+    /// Adds what the topic needs, unless it has been deleted. Says whether it still exists.
+    pub(super) async fn consider(
+        &mut self,
+        shard: &Shard,
+        name: &TopicName,
+        topic: TopicRef,
+        scope: Scope,
+    ) -> Result<bool> {
+        let head = shard.inspect(|memory| memory.get(&TopicHead::key(name))).await?;
+        let Some(head) = head.filter(|head| head.topic == topic) else { return Ok(false) };
+        let runs = shard.checkpoint.scan(topic.runs_from(shard.cold_head(topic).await?.settled), usize::MAX).await?;
+        let (groups, settled_runs) =
+            if scope == Scope::SharedRuns { (shared_groups(&runs), 0) } else { small_groups(&runs) };
+        for runs in groups.into_iter().map(|group| &runs[group]) {
+            let path = esker_cold::table_path(topic.id, runs[0].offsets.start, ObjectId::random());
+            self.merges.push(Merge { topic, policy: head.config.columns.unwrap_or_default(), path, runs: runs.into() });
+        }
+        self.settled.extend(runs[..settled_runs].last().map(|run| (topic, run.offsets.end)));
+        Ok(true)
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.merges.iter().flat_map(|merge| merge.runs.iter()).map(|run| run.stored_bytes).sum()
+    }
+
+    /// Gives the topics whose files could not be rewritten. The others' merges are committed all the same, so
+    /// that one damaged file holds up nothing else.
+    pub(super) async fn carry_out(self, shard: &Shard) -> Result<HashMap<TopicRef, Error>> {
+        let paths: Vec<String> = self.merges.iter().map(|merge| merge.path.clone()).collect();
+        let mut failed = HashMap::new();
+        let work = async {
+            let mut written = Vec::<(&Merge, ColdRun, Option<Columns>)>::new();
+            for merge in &self.merges {
+                let earlier = written.last().filter(|(earlier, ..)| earlier.topic == merge.topic);
+                match merge.write(shard, earlier.and_then(|(.., columns)| columns.clone())).await {
+                    Ok((run, columns)) => written.push((merge, run, columns)),
+                    Err(error) if error.code == ErrorCode::DataDamaged => drop(failed.insert(merge.topic, error)),
+                    Err(error) => return Err(error),
+                }
+            }
+            let mut commit = Commit::begin(shard).await;
+            for (merge, run, columns) in &written {
+                for replaced in merge.runs.iter() {
+                    commit.remove_run(merge.topic, replaced, shard.context.settings.replaced_file_grace).await?;
+                }
+                commit.add_run(merge.topic, run, columns.as_ref()).await?;
+                shard.context.metrics.merged_files.inc_by(merge.runs.len() as u64);
+            }
+            for &(topic, offset) in self.settled.iter().filter(|(topic, _)| !failed.contains_key(topic)) {
+                commit.head(topic).await?.settled = offset;
+            }
+            Ok(commit)
+        };
+        upload_and_commit(shard, &paths, work).await?;
+        Ok(failed)
+    }
+}
+
+impl Merge {
+    /// `columns` are those of the topic's previous merge in the same commit, if there is one.
+    async fn write(&self, shard: &Shard, columns: Option<Columns>) -> Result<(ColdRun, Option<Columns>)> {
+        let columns = match (self.policy, columns) {
+            (ColumnPolicy::None, _) => None,
+            (_, None) => Some(shard.cold_head(self.topic).await?.columns),
+            (_, columns) => columns,
+        };
+        let source = ColdSource { reader: shard.context.cold_reader.clone(), runs: self.runs.clone() };
+        let written = shard.context.cold_writer.write_table(&self.path, self.topic.id, columns, &source).await?;
+        self.check_complete(&written.0)?;
+        Ok(written)
+    }
+
+    fn check_complete(&self, merged: &ColdRun) -> Result<()> {
+        let rows = |run: &ColdRun| run.rows.end - run.rows.start;
+        let offsets = self.runs[0].offsets.start..self.runs[self.runs.len() - 1].offsets.end;
+        if merged.offsets == offsets && rows(merged) == self.runs.iter().map(rows).sum::<u64>() {
+            Ok(())
+        } else {
+            Err(Error::internal(format!("{} does not hold the records of the files it was to replace", self.path)))
+        }
+    }
+}
+
+fn is_shared(run: &ColdRun) -> bool {
+    run.kind == FileKind::Shared
+}
+
+fn shared_groups(runs: &[ColdRun]) -> Vec<Range<usize>> {
+    let mut start = 0;
+    let stretches = runs.chunk_by(|a, b| is_shared(a) == is_shared(b)).map(|stretch| {
+        start += stretch.len();
+        start - stretch.len()..start
+    });
+    stretches.filter(|stretch| is_shared(&runs[stretch.start])).collect()
+}
+
+/// The groups to merge, and how many leading runs are then as large as they will get.
+fn small_groups(runs: &[ColdRun]) -> (Vec<Range<usize>>, usize) {
+    let (mut groups, mut start, mut bytes) = (Vec::new(), 0, 0);
+    let worthwhile = |group: &Range<usize>, least| group.len() >= least || runs[group.clone()].iter().any(is_shared);
+    for (index, run) in runs.iter().enumerate() {
+        bytes += run.stored_bytes;
+        let large = run.stored_bytes >= TARGET_BYTES / 2 && !is_shared(run);
+        if large || bytes >= TARGET_BYTES {
+            groups.extend(Some(start..if large { index } else { index + 1 }).filter(|group| worthwhile(group, 2)));
+            (start, bytes) = (index + 1, 0);
+        }
+    }
+    let settled = start;
+    while let Some(oldest) = runs.get(start).filter(|run| !is_shared(run))
+        && bytes - oldest.stored_bytes < GROWTH_FACTOR * oldest.stored_bytes
+    {
+        bytes -= oldest.stored_bytes;
+        start += 1;
+    }
+    groups.extend(Some(start..runs.len()).filter(|group| worthwhile(group, FILES_PER_MERGE)));
+    (groups, settled)
+}
+
+struct ColdSource {
+    reader: ColdReader,
+    runs: Arc<[ColdRun]>,
+}
+
+impl BatchSource for ColdSource {
+    fn open(&self) -> BoxStream<'static, Result<Batch>> {
+        let (reader, runs) = (self.reader.clone(), self.runs.clone());
+        stream::iter(0..runs.len())
+            .flat_map(move |index| reader.read(runs[index].clone(), runs[index].offsets.clone()))
+            .boxed()
+    }
+}

@@ -1,0 +1,54 @@
+//! A shard's work in the bucket: offload, merging and garbage collection.
+//!
+//! Every file goes the same way: record the intent, upload, verify, then commit with one checkpoint write. A
+//! crash at any point leaves either a committed file or an intent that names an orphan.
+
+mod commit;
+mod garbage;
+mod maintenance;
+mod merge;
+mod offload;
+mod requests;
+
+use std::collections::VecDeque;
+
+use esker_types::{Error, Result, TopicName};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+pub(crate) use self::maintenance::maintain_continually;
+pub(crate) use self::offload::offload_continually;
+use crate::state::rows::TopicRef;
+
+/// Asks for a topic's runs in shared files to be moved to files of its own now.
+struct Promotion {
+    name: TopicName,
+    topic: TopicRef,
+    done: oneshot::Sender<Result<()>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Tiering {
+    /// Held from reading the bucket's rows until their new values are durable.
+    commit_lock: tokio::sync::Mutex<()>,
+    offload_wakeup: Notify,
+    maintenance_wakeup: Notify,
+    /// Fires after each attempt to offload, whatever came of it.
+    attempted: Notify,
+    promotions: Mutex<VecDeque<Promotion>>,
+    last_failure: Mutex<Option<Error>>,
+}
+
+impl Tiering {
+    pub(crate) fn segment_sealed(&self) {
+        self.offload_wakeup.notify_one();
+    }
+
+    /// Adds why offload is failing, if it is: the likely reason behind any push-back.
+    pub(crate) fn with_cause(&self, message: &str) -> String {
+        match &*self.last_failure.lock() {
+            Some(failure) => format!("{message} (offload is failing: {failure})"),
+            None => message.to_owned(),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a user can ask of the cold tier: to offload a topic now, and to list its files.
+
+use std::pin::pin;
+
+use esker_cold::FileKind;
+use esker_types::{Error, FileInfo, Offset, Result, TopicFiles, TopicInfo, TopicName};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use super::Promotion;
+use crate::shard::{Shard, moving};
+use crate::state::rows::{TopicHead, TopicRef};
+
+impl Shard {
+    /// Answers when every record acknowledged before the call is in a file of the topic's own.
+    pub(crate) async fn offload(&self, name: &TopicName) -> Result<TopicInfo> {
+        let key = TopicHead::key(name).bytes;
+        let (topic, last_segment) = self
+            .inspect(|memory| {
+                let topic = memory.head(name)?.topic;
+                Ok((topic, memory.layers.hot().iter().rfind(|layer| layer.rows.contains_key(&key)).map(|l| l.segment)))
+            })
+            .await?;
+        if let Some(segment) = last_segment {
+            self.offload_through(segment).await?;
+        }
+        self.promote(name, topic).await?;
+        self.describe(name).await
+    }
+
+    /// Waits for as long as offload makes progress.
+    pub(crate) async fn offload_through(&self, segment: u64) -> Result<()> {
+        let mut progress = (0, Instant::now());
+        loop {
+            let mut attempted = pin!(self.tiering.attempted.notified());
+            attempted.as_mut().enable();
+            {
+                let mut memory = self.memory.lock();
+                if memory.checkpointed_below > segment {
+                    return Ok(());
+                }
+                if memory.layers.hot().back().is_some_and(|layer| layer.segment == segment) {
+                    memory.seal_by(Instant::now());
+                }
+                if memory.checkpointed_below > progress.0 {
+                    progress = (memory.checkpointed_below, Instant::now());
+                }
+            }
+            self.writer_wakeup.notify_one();
+            // A failing bucket is reported soon; a slow round, which may be large, gets far longer.
+            let failing = self.tiering.last_failure.lock().is_some();
+            let patience = self.context.settings.patience * if failing { 1 } else { 6 };
+            if self.unless_stopped(timeout(patience.saturating_sub(progress.1.elapsed()), attempted)).await?.is_err() {
+                let message =
+                    "the bucket has not taken the records yet; they are safe on the bookies, and offload goes on";
+                return Err(Error::unavailable(self.tiering.with_cause(message)));
+            }
+        }
+    }
+
+    async fn promote(&self, name: &TopicName, topic: TopicRef) -> Result<()> {
+        if self.cold_head(topic).await?.shared_runs == 0 {
+            return Ok(());
+        }
+        let (done, outcome) = oneshot::channel();
+        self.tiering.promotions.lock().push_back(Promotion { name: name.clone(), topic, done });
+        self.tiering.maintenance_wakeup.notify_one();
+        match self.unless_stopped(timeout(6 * self.context.settings.patience, outcome)).await? {
+            Ok(outcome) => outcome.map_err(|_| moving())?,
+            Err(_) => {
+                Err(Error::unavailable("the topic's records are in the bucket, but not yet in files of their own"))
+            }
+        }
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            value = work => Ok(value),
+            _ = self.stopped() => Err(moving()),
+        }
+    }
+
+    /// Promotes the topic's runs in shared files first, since an outside tool could not tell them apart.
+    pub(crate) async fn files(&self, name: &TopicName) -> Result<TopicFiles> {
+        let topic = self.inspect(|memory| memory.head(name)).await?.topic;
+        self.promote(name, topic).await?;
+        // With no commit under way, whichever commit replaces a listed file starts its grace after this moment.
+        let exclusive = timeout(self.context.settings.patience, self.tiering.commit_lock.lock()).await;
+        let exclusive =
+            exclusive.map_err(|_| Error::unavailable(self.tiering.with_cause("the bucket does not answer")))?;
+        let valid_until = self.context.now().plus(self.context.settings.replaced_file_grace);
+        drop(exclusive);
+        let runs = self.checkpoint.scan(topic.runs_from(Offset(0)), usize::MAX).await?;
+        self.inspect(|memory| memory.head_of(name, topic)).await?;
+        let own = runs.into_iter().take_while(|run| run.kind != FileKind::Shared);
+        let files: Vec<_> = own
+            .map(|run| FileInfo {
+                url: self.context.bucket.url_of(&run.object.path),
+                first_offset: run.offsets.start,
+                end_offset: run.offsets.end,
+                records: run.rows.end - run.rows.start,
+                bytes: run.object.bytes,
+            })
+            .collect();
+        Ok(TopicFiles { end_offset: files.last().map_or(Offset(0), |file| file.end_offset), files, valid_until })
+    }
+}
