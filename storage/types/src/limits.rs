@@ -87,6 +87,9 @@ pub const SQL_BYTES: usize = 256 * KIB;
 /// Names, keywords and operators in one query; literals and commas are free. Bounds the depth of its syntax tree.
 pub const SQL_TERMS: usize = 10_000;
 
+/// Depth of parentheses and of nested types in a query. Parsing and planning recurse over both.
+pub const SQL_NESTING: usize = 64;
+
 /// Depth of a SQL expression, where each operator of a chain is a level. Planning recurses over it.
 pub const SQL_EXPRESSION_DEPTH: usize = 256;
 
