@@ -110,6 +110,10 @@ pub(super) fn find_format(name: &str, text: &mut Text, options: &ImportOptions, 
     if text.unread().trim_ascii_start().starts_with(b"{") || JsonLayout::of(text.unread()).is_some() {
         return Ok(Format::Jsonl);
     }
+    let mut first_lines = text.unread().split(|byte| *byte == b'\n').take(10);
+    if options.picks_fields() && first_lines.any(|line| line.starts_with(b"{\"")) {
+        return Ok(Format::Jsonl);
+    }
     if options.picks_fields() || options.csv_only_flag().is_some() {
         return Ok(Format::Csv);
     }

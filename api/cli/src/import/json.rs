@@ -28,7 +28,7 @@ impl JsonLayout {
             Err(_) => return None,
         };
         let is_break = |byte: &u8| b"\r\n".contains(byte);
-        let spread = first.iter().any(is_break);
+        let spread = first.len() == 1 || first.iter().any(is_break);
         let holds_objects = first[1..].trim_ascii_start().starts_with(b"{");
         let alone = without_marks(rest.trim_ascii()).is_empty();
         match rest.split(is_break).next().unwrap_or_default().trim_ascii() {

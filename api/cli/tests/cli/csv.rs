@@ -47,9 +47,11 @@ fn a_table_as_spreadsheets_save_it_gives_the_clean_result() {
 fn a_column_is_a_number_only_if_nothing_in_it_is_lost() {
     assert_eq!(column("", &["12.50", "-3", "", "1e-7", ".5"]), "12.50 -3 null 1e-7 0.5");
     assert_eq!(column("", &["9223372036854775807"]), "9223372036854775807");
+    assert_eq!(column("", &["(3.25)", "4-", "1 200.5"]), "-3.25 -4 1200.5");
+    assert_eq!(column("", &["1\u{a0}200", "1'300"]), "1200 1300");
     assert_eq!(column("", &["TRUE", "false"]), "true false");
     let kept = ["00123", "+4412345", "9223372036854775808", "0.12345678901234567891", "12E3", "1.0e999", "555 123"];
-    for cell in kept.into_iter().chain(["192.168.100.200", "NA", "5%", "NaN", "1."]) {
+    for cell in kept.into_iter().chain(["192.168.100.200", "NA", "5%", "NaN", "(2)", "1."]) {
         assert_eq!(column("", &["1", cell]), format!("\"1\" \"{cell}\""));
     }
 }
@@ -108,6 +110,12 @@ fn whatever_is_skipped_or_filled_in_is_noted() {
     for part in ["\"Report\"", "line 4 is the first with too few cells", "--null 'NA'", "line 5 looks like a total"] {
         assert!(notes.contains(part), "{notes}");
     }
+}
+
+#[test]
+fn a_stray_cell_that_keeps_numbers_as_text_is_pointed_out() {
+    let import = open_file("a.csv", "name,weight\n,kg\nx,1\ny,2\n").unwrap();
+    assert_eq!(import.findings().notes, [r#"column "weight" is text because line 2 has "kg"; see --null and --types"#]);
 }
 
 #[test]

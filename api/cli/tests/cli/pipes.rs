@@ -17,6 +17,16 @@ fn lines_come_out_while_the_pipe_stays_open() {
 }
 
 #[test]
+fn an_array_is_recognised_from_its_first_line_alone() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writeln!(writer, "[").unwrap();
+    let import = open(Input::pipe("pipe", reader), "").unwrap();
+    writeln!(writer, "{{ }}, 2]").unwrap();
+    drop(writer);
+    assert_eq!(drain(import).unwrap(), ["{}", "2"]);
+}
+
+#[test]
 fn an_endless_line_is_refused_at_the_record_limit() {
     for (format, start) in [("lines", ""), ("jsonl", "\""), ("jsonl", "[{\"a\":\""), ("csv", "")] {
         let endless = Input::pipe("pipe", Cursor::new(start).chain(io::repeat(b'x')));

@@ -12,15 +12,25 @@ pub(super) struct Number<'a> {
     fraction: &'a str,
     exponent: &'a str,
     pub separator: Option<char>,
+    /// Negative in the manner of accounts: `(3.25)` or `3.25-`.
+    accounting: bool,
 }
 
 impl<'a> Number<'a> {
     pub fn parse(text: &'a str, mark: DecimalMark) -> Option<Self> {
+        Self::parse_signed(text, mark).or_else(|| {
+            let amount = text.strip_suffix('-').or_else(|| text.strip_prefix('(')?.strip_suffix(')'))?;
+            let amount = Self::parse_signed(amount, mark).filter(|amount| amount.sign.is_empty())?;
+            Some(Self { sign: "-", accounting: true, ..amount })
+        })
+    }
+
+    fn parse_signed(text: &'a str, mark: DecimalMark) -> Option<Self> {
         let (mark, other_mark) = if mark == DecimalMark::Point { ('.', ',') } else { (',', '.') };
         let digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         let (sign, rest) = text.split_at(text.len() - text.strip_prefix(['-', '+', '−']).unwrap_or(text).len());
         if digits(rest) {
-            return Some(Self { sign, whole: rest, fraction: "", exponent: "", separator: None });
+            return Some(Self { sign, whole: rest, fraction: "", exponent: "", separator: None, accounting: false });
         }
         let (rest, exponent) = rest.split_at(rest.find(['e', 'E']).unwrap_or(rest.len()));
         if let Some(power) = exponent.get(1..) {
@@ -39,16 +49,17 @@ impl<'a> Number<'a> {
                 && groups.all(|group| group.len() == 3 && digits(group));
             valid.then_some(())?;
         }
-        Some(Self { sign, whole, fraction, exponent, separator })
+        Some(Self { sign, whole, fraction, exponent, separator, accounting: false })
     }
 
-    /// Whether it can only be a quantity. `12E3` and `555 123 456` may well be codes.
+    /// Whether it can only be a quantity.
     pub fn is_fractional(&self) -> bool {
         !self.fraction.is_empty() || self.exponent.contains(['-', '+'])
     }
 
-    pub fn has_exponent(&self) -> bool {
-        !self.exponent.is_empty()
+    /// `12E3`, `555 123 456` and `(2)` may well be codes.
+    pub fn may_be_code(&self) -> bool {
+        !self.exponent.is_empty() || self.separator == Some(' ') || self.accounting
     }
 
     pub fn is_integer(&self) -> bool {

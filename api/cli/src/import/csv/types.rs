@@ -9,6 +9,9 @@ use crate::import::shown;
 
 const NULL_WORDS: [&str; 10] = ["na", "n/a", "#n/a", "null", "none", "nan", "nil", "\\n", "-", "?"];
 
+/// With this many cells that are not numbers, nobody is surprised that a column is text.
+const STRAYS: u64 = 20;
+
 /// A cell, and its line.
 type Example = Option<(u64, String)>;
 
@@ -30,10 +33,9 @@ impl Reading {
             self.misfit = true;
             return;
         };
-        let grouped = matches!(number.separator, Some('.' | ','));
         self.fractional |= number.is_fractional();
-        self.grouped |= grouped;
-        self.doubtful |= !stated && (number.has_exponent() || (number.separator.is_some() && !grouped));
+        self.grouped |= matches!(number.separator, Some('.' | ','));
+        self.doubtful |= !stated && number.may_be_code();
     }
 
     fn fits(&self) -> bool {
@@ -50,13 +52,17 @@ pub(super) struct Survey {
     comma: Reading,
     first_with_mark: Example,
     first_null_word: Example,
+    numbers: u64,
+    /// Cells that are no number, or that may be a code.
+    strays: u64,
+    first_stray: Example,
 }
 
 impl Survey {
     /// Takes a cell that is not blank.
     pub fn see(&mut self, cell: &str, line: u64) {
-        let example = || (line, cell.to_owned());
-        if self.point.misfit && self.comma.misfit && self.not_boolean {
+        let example = || (line, cell.chars().take(80).collect());
+        if self.point.misfit && self.comma.misfit && self.not_boolean && self.strays >= STRAYS {
             return;
         }
         if NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell)) {
@@ -64,6 +70,15 @@ impl Survey {
             return;
         }
         self.filled = true;
+        if self.strays < STRAYS {
+            let number = Number::parse(cell, Point).or_else(|| Number::parse(cell, Comma));
+            if number.is_some_and(|number| !number.may_be_code()) {
+                self.numbers += 1;
+            } else {
+                self.strays += 1;
+                self.first_stray.get_or_insert_with(example);
+            }
+        }
         self.not_boolean |= boolean(cell).is_none();
         self.point.see(cell, Point, self.stated.is_some());
         self.comma.see(cell, Comma, self.stated.is_some());
@@ -85,14 +100,18 @@ impl Survey {
         }
     }
 
-    /// Why a column of numbers stays text.
+    /// Why a column that is mostly numbers stays text.
     pub fn note(&self, name: &str) -> Option<String> {
-        let numeric = self.filled && self.stated.is_none() && (self.point.fits() || self.comma.fits());
-        let (line, word) = self.first_null_word.as_ref().filter(|_| numeric)?;
-        Some(format!(
-            "column {} is text because line {line} has {word:?}; --null '{word}' makes it numbers",
-            shown(name)
-        ))
+        let numeric = self.filled && (self.point.fits() || self.comma.fits());
+        let (line, cell, fix) = match (&self.first_null_word, &self.first_stray) {
+            _ if self.stated.is_some() => return None,
+            (Some((line, word)), _) if numeric => (line, word, format!("--null '{word}' makes it numbers")),
+            (_, Some((line, cell))) if !numeric && self.strays < self.numbers.min(STRAYS) => {
+                (line, cell, "see --null and --types".to_owned())
+            }
+            _ => return None,
+        };
+        Some(format!("column {} is text because line {line} has {}; {fix}", shown(name), shown(cell)))
     }
 
     /// `given` is the user's decimal mark, and `proven` the one on which the other columns agree.
