@@ -1,1 +1,30 @@
-//! The HTTP and WebSocket adapter.
+//! The HTTP and WebSocket adapter: it turns requests into calls on a [`Broker`] and holds no state of its own.
+//!
+//! `request` checks what arrives, `decode` turns bodies into batches, `encode` turns batches and query
+//! results into bodies, and `routes` joins them. `docs/api.md` is the reference for users.
+
+mod decode;
+mod encode;
+mod failure;
+mod metrics;
+mod request;
+mod routes;
+mod server;
+mod socket;
+mod websocket;
+
+use std::sync::Arc;
+
+use esker_broker::Broker;
+use esker_broker::query::QueryEngine;
+use prometheus_client::registry::Registry;
+
+pub use server::serve;
+
+/// What the routes answer from.
+pub struct Api {
+    pub broker: Broker,
+    pub sql: Arc<dyn QueryEngine>,
+    /// Served at `/metrics`, together with the adapter's own.
+    pub registry: Registry,
+}

@@ -1,0 +1,95 @@
+//! Strict JSON parsing, with errors that say where.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use esker_types::{Error, Result};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::error::Category;
+
+use crate::failure::shortened;
+
+/// A body as text, less its byte order mark.
+pub(crate) fn text(body: &[u8]) -> Result<&str> {
+    let advice = match body {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, 0, _, ..] | [_, 0, _, 0, ..] => {
+            "the body is UTF-16: save it as UTF-8"
+        }
+        [0x1f, 0x8b, ..] => "the body is compressed with gzip: unpack it first",
+        _ => {
+            return str::from_utf8(body).map(without_bom).map_err(|error| {
+                let line = 1 + memchr::memchr_iter(b'\n', &body[..error.valid_up_to()]).count();
+                on_line(Error::invalid("the text is not UTF-8"), line)
+            });
+        }
+    };
+    Err(Error::invalid(advice))
+}
+
+pub(crate) fn without_bom(text: &str) -> &str {
+    text.strip_prefix('\u{feff}').unwrap_or(text)
+}
+
+pub(crate) fn on_line(error: Error, line: usize) -> Error {
+    error.at(format_args!("line {line}")).with("line", line as u64)
+}
+
+/// Parses a body that is one object.
+pub(crate) fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    match serde_json::from_str(text(body)?) {
+        Ok(Object(object)) => Ok(object),
+        Err(error) => Err(on_line(explain(&error), error.line().max(1))),
+    }
+}
+
+/// What is wrong and in which column. The caller knows the line.
+pub(crate) fn explain(error: &serde_json::Error) -> Error {
+    let full = error.to_string();
+    let cause = shortened(full.rsplit_once(" at line ").map_or(&full, |(cause, _)| cause), 300);
+    let column = error.column();
+    let message = match error.classify() {
+        Category::Data => format!("{cause} (column {column})"),
+        _ => format!("malformed JSON: {cause} (column {column})"),
+    };
+    Error::invalid(message).with("column", column as u64)
+}
+
+/// A struct that must be written as an object; serde alone would also take an array of its fields.
+pub(crate) struct Object<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Fields<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+
+        deserializer.deserialize_map(Fields(PhantomData)).map(Self)
+    }
+}
+
+/// A string that is copied only if it has escapes.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}

@@ -1,0 +1,24 @@
+//! From batches and query results to bodies.
+
+pub(crate) mod arrow;
+mod cells;
+pub(crate) mod records;
+pub(crate) mod rows;
+pub(crate) mod stream;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::Serialize;
+
+/// Appends `value` as JSON. Only for values that cannot fail to serialise: text, numbers and wire types.
+pub(crate) fn put_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    let written = serde_json::to_writer(out, value);
+    debug_assert!(written.is_ok());
+}
+
+fn put_base64(out: &mut Vec<u8>, bytes: &[u8]) {
+    let start = out.len();
+    out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+    let written = STANDARD.encode_slice(bytes, &mut out[start..]);
+    debug_assert!(written.is_ok());
+}

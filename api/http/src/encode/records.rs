@@ -1,0 +1,187 @@
+//! Stored records as JSON. Written by hand, because a value that is JSON must go out as its own text.
+
+use std::collections::{BTreeMap, HashSet};
+
+use esker_types::json::is_json;
+use esker_types::{Batch, Headers, StoredRecord, Timestamp};
+use serde::Deserialize;
+use utoipa::ToSchema;
+
+use super::{put_base64, put_json};
+use crate::decode::records::Header;
+
+/// `auto` gives a value as JSON or text where it can; `base64` always gives its exact bytes.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Encoding {
+    #[default]
+    Auto,
+    Base64,
+}
+
+/// A record has exactly one of `value`, `value_text`, `value_base64` and `tombstone`.
+#[derive(ToSchema)]
+#[schema(as = Record)]
+#[expect(dead_code, reason = "describes for OpenAPI what `RecordWriter` writes")]
+pub(crate) struct RecordSchema {
+    offset: u64,
+    #[schema(format = DateTime)]
+    publish_time: String,
+    key: Option<String>,
+    /// For a key that is not UTF-8.
+    key_base64: Option<String>,
+    key_version: Option<u64>,
+    headers: Option<BTreeMap<String, String>>,
+    /// In place of `headers` if a name repeats or a value is not UTF-8.
+    header_list: Option<Vec<Header>>,
+    #[schema(format = DateTime)]
+    event_time: Option<String>,
+    value: Option<serde_json::Value>,
+    value_text: Option<String>,
+    value_base64: Option<String>,
+    tombstone: Option<bool>,
+}
+
+/// Neighbouring records mostly share their times, and formatting one is slow.
+#[derive(Default)]
+struct LastTime(Option<Timestamp>, String);
+
+impl LastTime {
+    fn text(&mut self, time: Timestamp, format: impl FnOnce(Timestamp) -> String) -> &[u8] {
+        if self.0 != Some(time) {
+            *self = Self(Some(time), format(time));
+        }
+        self.1.as_bytes()
+    }
+}
+
+pub(crate) struct RecordWriter {
+    encoding: Encoding,
+    publish_time: LastTime,
+    event_time: LastTime,
+}
+
+impl RecordWriter {
+    pub fn new(encoding: Encoding) -> Self {
+        Self { encoding, publish_time: LastTime::default(), event_time: LastTime::default() }
+    }
+
+    /// The records with commas between them.
+    pub fn list(&mut self, batch: &Batch, out: &mut Vec<u8>) {
+        out.reserve(likely_bytes(batch));
+        for (index, stored) in batch.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            self.record(&stored, out);
+        }
+    }
+
+    pub fn lines(&mut self, batch: &Batch) -> Vec<u8> {
+        let mut out = Vec::with_capacity(likely_bytes(batch));
+        for stored in batch {
+            self.record(&stored, &mut out);
+            out.push(b'\n');
+        }
+        out
+    }
+
+    pub fn events(&mut self, batch: &Batch) -> Vec<u8> {
+        let mut out = Vec::with_capacity(likely_bytes(batch));
+        for stored in batch {
+            out.extend_from_slice(b"id: ");
+            put_number(&mut out, stored.offset.0);
+            out.extend_from_slice(b"\ndata: ");
+            self.record(&stored, &mut out);
+            out.extend_from_slice(b"\n\n");
+        }
+        out
+    }
+
+    fn record(&mut self, stored: &StoredRecord<'_>, out: &mut Vec<u8>) {
+        let record = &stored.record;
+        out.extend_from_slice(b"{\"offset\":");
+        put_number(out, stored.offset.0);
+        out.extend_from_slice(b",\"publish_time\":\"");
+        out.extend_from_slice(self.publish_time.text(stored.publish_time, Timestamp::to_millis_string));
+        out.push(b'"');
+        if let Some(key) = record.key {
+            put_bytes(out, b",\"key\":", b",\"key_base64\":\"", key);
+        }
+        if let Some(version) = record.key_version {
+            out.extend_from_slice(b",\"key_version\":");
+            put_number(out, version);
+        }
+        if !record.headers.is_empty() {
+            put_headers(out, record.headers);
+        }
+        if let Some(time) = record.event_time {
+            out.extend_from_slice(b",\"event_time\":\"");
+            out.extend_from_slice(self.event_time.text(time, |time| time.to_string()));
+            out.push(b'"');
+        }
+        match record.value {
+            None => out.extend_from_slice(b",\"tombstone\":true"),
+            Some(value) if self.encoding == Encoding::Base64 => put_encoded(out, VALUE_BASE64, value),
+            Some(value) if is_json(value) => put_source(out, value),
+            Some(value) => put_bytes(out, b",\"value_text\":", VALUE_BASE64, value),
+        }
+        out.push(b'}');
+    }
+}
+
+const VALUE_BASE64: &[u8] = b",\"value_base64\":\"";
+
+fn likely_bytes(batch: &Batch) -> usize {
+    batch.byte_len() + 128 * batch.len()
+}
+
+fn put_number(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// In JSON a line break can only stand between tokens, where a space does as well and keeps a record on one line.
+fn put_source(out: &mut Vec<u8>, json: &[u8]) {
+    out.extend_from_slice(b",\"value\":");
+    let start = out.len();
+    out.extend_from_slice(json);
+    memchr::memchr2_iter(b'\n', b'\r', json).for_each(|at| out[start + at] = b' ');
+}
+
+fn put_bytes(out: &mut Vec<u8>, as_text: &[u8], as_base64: &[u8], bytes: &[u8]) {
+    match str::from_utf8(bytes) {
+        Ok(text) => {
+            out.extend_from_slice(as_text);
+            put_json(out, text);
+        }
+        Err(_) => put_encoded(out, as_base64, bytes),
+    }
+}
+
+fn put_encoded(out: &mut Vec<u8>, opening: &[u8], bytes: &[u8]) {
+    out.extend_from_slice(opening);
+    put_base64(out, bytes);
+    out.push(b'"');
+}
+
+fn put_headers(out: &mut Vec<u8>, headers: Headers<'_>) {
+    let mut names = HashSet::new();
+    let fit_an_object = { headers }.all(|(name, value)| str::from_utf8(value).is_ok() && names.insert(name));
+    out.extend_from_slice(if fit_an_object { b",\"headers\":{" } else { b",\"header_list\":[" });
+    for (index, (name, value)) in headers.enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        if fit_an_object {
+            put_json(out, name);
+            out.push(b':');
+            put_json(out, &String::from_utf8_lossy(value));
+        } else {
+            out.extend_from_slice(b"{\"name\":");
+            put_json(out, name);
+            put_bytes(out, b",\"value\":", VALUE_BASE64, value);
+            out.push(b'}');
+        }
+    }
+    out.push(if fit_an_object { b'}' } else { b']' });
+}

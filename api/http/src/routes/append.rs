@@ -1,0 +1,147 @@
+//! Appending records, in each of the four encodings.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use bytes::Bytes;
+use esker_broker::Append;
+use esker_client::wire::media::{ARROW, BYTES, JSON, NDJSON};
+use esker_client::wire::{AppendAnswer, IDEMPOTENCY_KEY_HEADER};
+use esker_types::{Batch, BatchBuilder, Error, Producer, Record, Result, limits};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Shared;
+use crate::decode::arrow::ArrowBody;
+use crate::decode::ndjson::{self, Picks};
+use crate::decode::records::{AppendRequest, text_or_base64};
+use crate::decode::{self, by_size, json};
+use crate::failure::Answer;
+use crate::request::{Params, Share, Topic, TopicPath, body, media, single_header};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct AppendParams {
+    /// NDJSON: the top-level field that holds each record's key.
+    key_field: Option<String>,
+    /// NDJSON: the top-level field that holds each record's event time, in RFC 3339.
+    time_field: Option<String>,
+    /// Octet stream: the record's key.
+    key: Option<String>,
+    /// Octet stream: the record's key, if it is not text.
+    key_base64: Option<String>,
+    /// With `sequence`, makes a retry safe. A JSON request has both in its body.
+    producer: Option<String>,
+    /// The number of the request's first record, counted from 0 per producer and topic.
+    sequence: Option<u64>,
+}
+
+enum Format {
+    Json,
+    Ndjson(Picks),
+    Arrow,
+    Value { key: Option<Vec<u8>> },
+}
+
+impl Format {
+    fn choose(media_type: Option<&str>, params: AppendParams) -> Result<Self> {
+        let AppendParams { key_field, time_field, key, key_base64, producer, .. } = params;
+        let (picks_given, key_given) =
+            (key_field.is_some() || time_field.is_some(), key.is_some() || key_base64.is_some());
+        let format = match media_type {
+            Some(JSON) => Self::Json,
+            Some(NDJSON) => Self::Ndjson(Picks { key_field, time_field }),
+            Some(ARROW) => Self::Arrow,
+            Some(BYTES) => {
+                Self::Value { key: text_or_base64("key", key.as_deref(), key_base64.as_deref())?.map(Vec::from) }
+            }
+            other => {
+                let advice = format!(
+                    "use {JSON} for {{\"records\":[…]}}, {NDJSON} for one JSON value per line, \
+                     {BYTES} for one value, or {ARROW}"
+                );
+                return Err(media::unsupported(other, &advice));
+            }
+        };
+        if picks_given && media_type != Some(NDJSON) {
+            return Err(Error::invalid(format!("key_field and time_field apply only to {NDJSON}")));
+        }
+        if key_given && media_type != Some(BYTES) {
+            return Err(Error::invalid(format!("the parameters key and key_base64 apply only to {BYTES}")));
+        }
+        if producer.is_some() && media_type == Some(JSON) {
+            return Err(Error::invalid(r#"in JSON the producer goes in the body: "producer":{"name":…,"sequence":…}"#));
+        }
+        Ok(format)
+    }
+
+    /// Also gives the producer, if the body names one.
+    async fn decode(self, body: Bytes, share: &mut Share) -> Result<(Batch, Option<Producer>)> {
+        let batch = match self {
+            Self::Json => {
+                let request: AppendRequest = by_size(body.len(), move || json::object(&body)).await?;
+                return Ok((request.records.0?, request.producer.map(Producer::from)));
+            }
+            Self::Ndjson(picks) => by_size(body.len(), move || ndjson::decode(&body, &picks)).await?,
+            Self::Arrow => ArrowBody::open(body).await?.decode(share).await?,
+            Self::Value { key } => {
+                let mut builder = BatchBuilder::with_capacity(body.len() + key.as_ref().map_or(0, Vec::len) + 16);
+                builder.push(&Record { key: key.as_deref(), ..Record::of_value(&body) })?;
+                builder.finish()
+            }
+        };
+        Ok((batch, None))
+    }
+}
+
+/// Append records
+///
+/// Creates the topic if it is missing. The request is stored whole or not at all.
+#[utoipa::path(post, path = "/v1/topics/{tenant}/{namespace}/{topic}/records", tag = "records",
+    params(
+        TopicPath,
+        AppendParams,
+        ("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the first answer."),
+    ),
+    request_body(description = "Records; one JSON value per line; envelope columns; or one value", content(
+        (AppendRequest = "application/json"),
+        (String = "application/x-ndjson"),
+        ("application/vnd.apache.arrow.stream"),
+        ("application/octet-stream"),
+    )),
+    responses(
+        (status = 200, description = "The records are durable", body = AppendAnswer),
+        (status = 408, description = "The body stalled"),
+        (status = 409, description = "The sequence jumps ahead, or the idempotency key came with other records"),
+        (status = 413, description = "A record or the request is too large"),
+        (status = 415, description = "The Content-Type or Content-Encoding is not supported"),
+        (status = 429, description = "Too much is in flight; nothing was stored"),
+        (status = 503, description = "Nothing was stored; try again"),
+        (status = 504, description = "The records may or may not have been stored"),
+    ))]
+pub(super) async fn append(
+    State(server): Shared,
+    Topic(topic): Topic,
+    Params(params): Params<AppendParams>,
+    headers: HeaderMap,
+    request: Body,
+) -> Answer<Json<AppendAnswer>> {
+    let producer = decode::producer(params.producer.as_deref(), params.sequence)?;
+    let idempotency_key = single_header(&headers, IDEMPOTENCY_KEY_HEADER)?.map(str::parse).transpose()?;
+    let format = Format::choose(media::content_type(&headers)?.as_deref(), params)?;
+    let (what, limit) = match format {
+        Format::Value { .. } => ("the record", limits::RECORD_BYTES),
+        _ => ("the request", limits::REQUEST_BYTES),
+    };
+    let mut share = Share::empty(&server.broker);
+    let body = body::read(&headers, request, what, limit, &mut share).await?;
+
+    let broker = server.broker.clone();
+    let appended = server.detach(async move {
+        let (batch, named_in_body) = format.decode(body, &mut share).await?;
+        broker.append(&topic, Append { batch, producer: producer.or(named_in_body), idempotency_key }).await
+    });
+    Ok(Json(appended.await?.into()))
+}

@@ -1,0 +1,80 @@
+//! The table of routes. The OpenAPI file is generated from it, so neither can miss the other's.
+
+mod append;
+mod openapi;
+mod page;
+mod read;
+mod service;
+mod sql;
+mod topics;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::HttpBody;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use axum::{Extension, Router};
+use esker_types::Error;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::failure::{Failure, quoted};
+use crate::server::Server;
+use crate::websocket;
+
+pub(crate) type Shared = State<Arc<Server>>;
+
+pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
+    let (router, description) = OpenApiRouter::with_openapi(openapi::outline())
+        .routes(routes!(service::index))
+        .routes(routes!(service::health))
+        .routes(routes!(service::readiness))
+        .routes(routes!(service::metrics))
+        .routes(routes!(openapi::openapi))
+        .routes(routes!(topics::list_topics))
+        .routes(routes!(topics::put_topic, topics::patch_topic, topics::describe_topic, topics::delete_topic))
+        .routes(routes!(append::append, read::read))
+        .routes(routes!(topics::offload))
+        .routes(routes!(topics::list_files))
+        .routes(routes!(topics::next_sequence))
+        .routes(routes!(websocket::websocket))
+        .routes(routes!(sql::query))
+        .split_for_parts();
+    Ok(router
+        .fallback(unknown_route)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(Extension(openapi::Document::of(&description)?))
+        .layer(from_fn_with_state(server.clone(), around_each))
+        .with_state(server))
+}
+
+async fn unknown_route(uri: Uri) -> Failure {
+    let path = quoted(uri.path());
+    let advice = "a topic is at /v1/topics/TENANT/NAMESPACE/TOPIC, and /openapi.json lists every route";
+    Error::not_found(format!("there is no route {path}: {advice}")).into()
+}
+
+async fn wrong_method(method: Method) -> Failure {
+    let message = format!("this route does not take {}: the Allow header lists what it takes", quoted(method.as_str()));
+    Failure::with_status(StatusCode::METHOD_NOT_ALLOWED, Error::invalid(message))
+}
+
+async fn around_each(State(server): Shared, request: Request, next: Next) -> Response {
+    let (started, method) = (Instant::now(), request.method().clone());
+    let route = request.extensions().get::<MatchedPath>().cloned();
+    let has_body = !request.body().is_end_stream();
+    let mut response = next.run(request).await;
+
+    let status = response.status();
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if has_body && !status.is_success() {
+        // The body may be unread, which ends the connection: the client must not count on using it again.
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    server.metrics.answered(route.as_ref().map_or("unknown", MatchedPath::as_str), &method, status, started.elapsed());
+    response
+}

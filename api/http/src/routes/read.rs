@@ -1,0 +1,230 @@
+//! Reading records: the parameters, and the streamed forms.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use arrow::array::RecordBatch;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use esker_broker::{Budget, Cursor};
+use esker_client::wire::POSITION_HEADER;
+use esker_client::wire::media::{ARROW, EVENTS, JSON, NDJSON};
+use esker_types::units::{parse_duration, parse_size};
+use esker_types::{Batch, Error, Position, Result, envelope, limits};
+use futures::Stream;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Shared;
+use super::page::{Page, PageSchema};
+use crate::encode::arrow::ArrowWriter;
+use crate::encode::records::{Encoding, RecordSchema, RecordWriter};
+use crate::encode::stream;
+use crate::failure::{Answer, quoted};
+use crate::request::{Params, Topic, TopicPath, media, position, single_header};
+
+const DEFAULT_PAGE_RECORDS: usize = 1000;
+const DEFAULT_PAGE_BYTES: u64 = 4 * limits::MIB as u64;
+
+/// What a stream encodes at a time.
+const PIECE_RECORDS: usize = 4096;
+const PIECE_BYTES: usize = 512 * limits::KIB;
+
+/// Well within the minute after which proxies drop a silent connection.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ReadParams {
+    /// Where to start: `earliest` (the default), `latest`, an offset, or an RFC 3339 time.
+    from: Option<String>,
+    /// The position before which to stop.
+    to: Option<String>,
+    /// The most records to give. For a page the default is 1000 and the cap 100000; a stream has neither.
+    #[param(value_type = Option<usize>, minimum = 1)]
+    limit: Option<NonZeroUsize>,
+    /// Page: the most stored bytes to give, though always one record. Default `4MiB`, cap `16MiB`.
+    max_bytes: Option<String>,
+    /// Page: how long to wait for a first record, such as `30s`. Default none, cap `5m`.
+    wait: Option<String>,
+    /// Stream: go on past the present end, as records arrive.
+    follow: Option<bool>,
+    encoding: Option<Encoding>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Streamed {
+    Lines,
+    Events,
+    Arrow,
+}
+
+/// Read records
+///
+/// From either tier: one page as JSON, or a stream in the other types. A stream that fails writes the error
+/// as its last line and breaks off its body.
+#[utoipa::path(get, path = "/v1/topics/{tenant}/{namespace}/{topic}/records", tag = "records",
+    params(
+        TopicPath,
+        ReadParams,
+        ("Last-Event-ID" = Option<u64>, Header, description = "Event stream: resume after this offset."),
+    ),
+    responses(
+        (status = 200, description = "Records in offset order",
+            headers(("Esker-Position" = String, description = "Stream: the position that `from` resolved to.")),
+            content(
+                (PageSchema = "application/json"),
+                (RecordSchema = "application/x-ndjson"),
+                (String = "text/event-stream"),
+                ("application/vnd.apache.arrow.stream"),
+            )),
+        (status = 404, description = "No such topic"),
+        (status = 406, description = "No type in Accept is on offer"),
+        (status = 416, description = "The offset is outside the topic"),
+    ))]
+pub(super) async fn read(
+    State(server): Shared,
+    Topic(topic): Topic,
+    Params(params): Params<ReadParams>,
+    headers: HeaderMap,
+) -> Answer {
+    let offers = [
+        (JSON, None),
+        (NDJSON, Some(Streamed::Lines)),
+        (EVENTS, Some(Streamed::Events)),
+        (ARROW, Some(Streamed::Arrow)),
+    ];
+    let (media_type, streamed) = media::negotiate(&headers, &offers)?;
+    let mut from = position("from", params.from.as_deref())?.unwrap_or(Position::Earliest);
+    let to = position("to", params.to.as_deref())?;
+    let (follow, encoding) = (params.follow.unwrap_or(false), params.encoding.unwrap_or_default());
+
+    let Some(format) = streamed else {
+        if follow {
+            let advice = format!("send Accept: {NDJSON}, {EVENTS} or {ARROW}; for a page use wait");
+            return Err(Error::invalid(format!("follow needs a stream: {advice}")).into());
+        }
+        let (budget, wait) = params.page_bounds()?;
+        let cursor = server.unless_stopping(server.broker.cursor(&topic, from, to)).await?;
+        return Ok(Page::gather(&server, cursor, budget, wait).await?.respond(encoding));
+    };
+
+    if params.max_bytes.is_some() || params.wait.is_some() {
+        return Err(Error::invalid("max_bytes and wait apply only to a page: a stream takes limit and follow").into());
+    }
+    if format == Streamed::Events {
+        from = after_last_event(&headers)?.unwrap_or(from);
+    }
+    let to = if follow { to } else { to.or(Some(Position::Latest)) };
+    let cursor = server.unless_stopping(server.broker.cursor(&topic, from, to)).await?;
+    let start = cursor.position().to_string();
+    let mut source = Source { cursor, follow, left: params.limit.map_or(usize::MAX, NonZeroUsize::get), ahead: None };
+    // While the status is unsent, a failure can still be a proper one.
+    source.ahead = server.unless_stopping(source.read()).await?;
+
+    let response = match format {
+        Streamed::Lines => stream::respond(server, media_type, lines(source, encoding)),
+        Streamed::Arrow => stream::respond(server, media_type, columns(source)),
+        Streamed::Events => {
+            // Without an id, a browser that reconnects before the first record would skip to a newer `latest`.
+            let id = start.parse::<u64>().ok().filter(|_| from == Position::Latest).and_then(|end| end.checked_sub(1));
+            stream::respond(server, media_type, events(source, encoding, id))
+        }
+    };
+    Ok(([(POSITION_HEADER, start)], response).into_response())
+}
+
+impl ReadParams {
+    fn page_bounds(&self) -> Result<(Budget, Duration)> {
+        let bytes = self.max_bytes.as_deref().map(parse_size).transpose().map_err(|error| error.at("max_bytes"))?;
+        let wait = self.wait.as_deref().map(parse_duration).transpose().map_err(|error| error.at("wait"))?;
+        let budget = Budget {
+            records: self.limit.map_or(DEFAULT_PAGE_RECORDS, NonZeroUsize::get).min(limits::PAGE_RECORDS),
+            bytes: bytes.unwrap_or(DEFAULT_PAGE_BYTES).clamp(1, limits::PAGE_BYTES as u64) as usize,
+        };
+        Ok((budget, wait.unwrap_or_default().min(limits::PAGE_WAIT)))
+    }
+}
+
+fn after_last_event(headers: &HeaderMap) -> Result<Option<Position>> {
+    let Some(id) = single_header(headers, "last-event-id")?.filter(|id| !id.is_empty()) else { return Ok(None) };
+    match id.parse() {
+        Ok(Position::Offset(offset)) => Ok(Some(Position::Offset(offset.next()))),
+        _ => Err(Error::invalid(format!("Last-Event-ID: {} is not an offset", quoted(id)))),
+    }
+}
+
+/// The records of one stream, in pieces.
+struct Source {
+    cursor: Cursor,
+    follow: bool,
+    /// What remains of `limit`.
+    left: usize,
+    ahead: Option<Batch>,
+}
+
+impl Source {
+    async fn read(&mut self) -> Result<Option<Batch>> {
+        let batch = self.cursor.next(Budget { records: self.left.min(PIECE_RECORDS), bytes: PIECE_BYTES }).await?;
+        self.left = self.left.saturating_sub(batch.as_ref().map_or(0, Batch::len));
+        Ok(batch)
+    }
+
+    /// `None` at the stream's end. Cancel-safe.
+    async fn next(&mut self) -> Result<Option<Batch>> {
+        while self.ahead.is_none() && self.left > 0 {
+            self.ahead = self.read().await?;
+            if self.ahead.is_some() || !self.follow || self.cursor.finished() {
+                break;
+            }
+            self.cursor.wait().await?;
+        }
+        Ok(self.ahead.take())
+    }
+}
+
+fn lines(mut source: Source, encoding: Encoding) -> impl Stream<Item = Result<Vec<Bytes>>> {
+    async_stream::try_stream! {
+        let mut writer = RecordWriter::new(encoding);
+        while let Some(batch) = source.next().await? {
+            yield vec![writer.lines(&batch).into()];
+        }
+    }
+}
+
+fn events(mut source: Source, encoding: Encoding, id: Option<u64>) -> impl Stream<Item = Result<Vec<Bytes>>> {
+    const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
+    async_stream::try_stream! {
+        let mut writer = RecordWriter::new(encoding);
+        if source.ahead.is_none() {
+            yield vec![id.map_or(COMMENT, |id| format!("id: {id}\n\n").into())];
+        }
+        loop {
+            match tokio::time::timeout(KEEP_ALIVE, source.next()).await {
+                Ok(batch) => {
+                    let Some(batch) = batch? else { break };
+                    yield vec![writer.events(&batch).into()];
+                }
+                Err(_) => yield vec![COMMENT],
+            }
+        }
+    }
+}
+
+fn columns(mut source: Source) -> impl Stream<Item = Result<Vec<Bytes>>> {
+    async_stream::try_stream! {
+        let schema = envelope::schema();
+        let mut writer = ArrowWriter::new(&schema)?;
+        if source.follow && source.ahead.is_none() {
+            // Readers block until they have the schema, which leaves only with a batch.
+            yield writer.write(&RecordBatch::new_empty(schema.clone()))?;
+        }
+        while let Some(batch) = source.next().await? {
+            yield writer.write(&envelope::to_arrow(&batch, &schema)?)?;
+        }
+        yield writer.finish()?;
+    }
+}

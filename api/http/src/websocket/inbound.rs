@@ -1,0 +1,108 @@
+//! Takes a client's frames in order, and queues an answer for each.
+
+use std::future::ready;
+
+use axum::extract::ws::{Message, WebSocket, close_code};
+use bytes::Bytes;
+use esker_broker::Append;
+use esker_types::{Appended, Error, Result, TopicName, limits};
+use futures::future::BoxFuture;
+use futures::stream::SplitStream;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::{mpsc, watch};
+use tokio_tungstenite::tungstenite;
+
+use super::frames::{self, Id, Request};
+use super::outbound::Reply;
+use crate::decode::arrow::ArrowBody;
+use crate::decode::by_size;
+use crate::failure::over_limit;
+use crate::request::Share;
+use crate::server::{Server, stopping};
+
+/// No credit frame is longer. Shorter frames are parsed before memory is reserved, so that credit gets
+/// through while appends are throttled.
+const SMALL_FRAME_BYTES: usize = limits::KIB;
+
+type Outcome = BoxFuture<'static, Result<Appended>>;
+
+pub(super) struct Inbound<'a> {
+    pub server: &'a Server,
+    pub topic: TopicName,
+    /// All the credit ever given. `None` if the connection does not read.
+    pub granted: Option<watch::Sender<u64>>,
+}
+
+impl Inbound<'_> {
+    pub async fn run(self, mut frames: SplitStream<WebSocket>, replies: mpsc::Sender<Reply>) {
+        // The answer's place is taken first, so that no append starts without one.
+        while let Ok(place) = replies.reserve().await {
+            let frame = tokio::select! {
+                biased;
+                () = self.server.shutdown.cancelled() => return place.send(Reply::Last(close_code::AWAY, stopping())),
+                () = replies.closed() => return,
+                frame = frames.next() => frame,
+            };
+            let mut id = None;
+            let taken = match frame {
+                Some(Ok(Message::Text(text))) => self.text(text.into(), &mut id).await,
+                Some(Ok(Message::Binary(stream))) => self.binary(stream, &mut id).await.map(Some),
+                Some(Ok(Message::Ping(_) | Message::Pong(_))) => Ok(None),
+                Some(Ok(Message::Close(_))) | None => return,
+                Some(Err(error)) => return place.send(unreadable(error)),
+            };
+            if let Some(outcome) = taken.unwrap_or_else(|error| Some(ready(Err(error)).boxed())) {
+                place.send(Reply::Answer(outcome.map(|outcome| frames::answer(id, outcome)).boxed()));
+            }
+        }
+    }
+
+    /// `None` for a frame that needs no answer.
+    async fn text(&self, text: Bytes, id: &mut Id) -> Result<Option<Outcome>> {
+        let (bytes, mut share) = (text.len(), Share::empty(&self.server.broker));
+        let reserved = if bytes > SMALL_FRAME_BYTES { share.grow_to(bytes).await } else { Ok(()) };
+        let request;
+        (request, *id) = by_size(bytes, move || {
+            let mut id = None;
+            Ok((frames::parse(&text, &mut id), id))
+        })
+        .await?;
+        reserved?;
+        match (request?, &self.granted) {
+            (Request::Append(append), _) => {
+                share.grow_to(bytes).await?;
+                self.submit(append, share).await.map(Some)
+            }
+            (Request::Credit(records), Some(granted)) => {
+                granted.send_modify(|total| *total = total.saturating_add(records));
+                Ok(None)
+            }
+            (Request::Credit(_), None) => Err(Error::invalid("this connection does not read: open it with ?from=")),
+        }
+    }
+
+    async fn binary(&self, stream: Bytes, id: &mut Id) -> Result<Outcome> {
+        let (bytes, mut share) = (stream.len(), Share::empty(&self.server.broker));
+        let body = ArrowBody::open(stream).await?;
+        let (producer, idempotency_key) = frames::parse_metadata(body.schema(), id)?;
+        share.grow_to(bytes).await?;
+        let batch = body.decode(&mut share).await?;
+        self.submit(Append { batch, producer, idempotency_key }, share).await
+    }
+
+    async fn submit(&self, append: Append, share: Share) -> Result<Outcome> {
+        let pending = self.server.broker.submit(&self.topic, append).await?;
+        Ok(self.server.detach(pending.inspect(move |_| drop(share))).boxed())
+    }
+}
+
+/// After a fault below the level of messages, the start of the next frame cannot be found.
+fn unreadable(error: axum::Error) -> Reply {
+    let error = error.into_inner();
+    match error.downcast_ref() {
+        Some(tungstenite::Error::Capacity(_)) => {
+            Reply::Last(close_code::SIZE, over_limit("the message", limits::WEBSOCKET_MESSAGE_BYTES))
+        }
+        _ => Reply::Last(close_code::PROTOCOL, Error::invalid(format!("the frame cannot be read: {error}"))),
+    }
+}
