@@ -29,8 +29,8 @@ fn a_torn_group_is_dropped_and_its_later_frames_never_come_back() {
         }
         let mut journal = open(&disk);
         assert_eq!(read(&journal, 0, 1), Err(BookieError::Short(EntryId(1))));
-        // Of the same size as the torn frame, so that it would line up with the stale ones.
-        fill(&mut journal, 0, 1..2);
+        // With the mark that start-up writes, this would end just where the next stale frame begins.
+        assert_eq!(write(&mut journal, add(0, 1, 1000 - 44)), Ok(EntryId(2)));
         disk.power_cut();
         let journal = open(&disk);
         assert_eq!(read(&journal, 0, 0), Ok(payload(0, 1000)));
