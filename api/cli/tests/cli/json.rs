@@ -32,7 +32,7 @@ fn an_array_or_pretty_printing_gives_the_same_records_as_lines() {
 #[test]
 fn an_array_on_one_line_may_be_longer_than_a_record() {
     let element = format!("{{\"a\":\"{}\"}}", "x".repeat(1 << 20));
-    assert_eq!(records("a.json", format!("[{}]", vec![&*element; 6].join(","))), vec![element; 6]);
+    assert_eq!(records("a.json", format!("[{}]", [&*element; 6].join(","))), vec![element; 6]);
 }
 
 #[test]
