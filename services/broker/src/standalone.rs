@@ -50,10 +50,11 @@ impl Standalone {
         let unusable = |error: String| Error::invalid(format!("data directory {}: {error}", config.data_dir.display()));
         let data_dir = std::path::absolute(&config.data_dir).map_err(|error| unusable(error.to_string()))?;
         let disk = FsDisk::open(&data_dir.join("journal")).map_err(|error| unusable(error.to_string()))?;
-        let local_url = || url::Url::from_directory_path(data_dir.join("bucket")).map(String::from);
-        let url =
-            config.bucket_url.clone().map_or_else(local_url, Ok).map_err(|()| unusable("it has no URL".into()))?;
-        Self::open_on(config, Arc::new(disk), Bucket::open(&url).await?).await
+        let bucket = match &config.bucket_url {
+            Some(url) => Bucket::open(url).await?,
+            None => Bucket::open_directory(&data_dir.join("bucket")).await?,
+        };
+        Self::open_on(config, Arc::new(disk), bucket).await
     }
 
     /// Like [`Self::open`], with the journal's disk and the bucket given.

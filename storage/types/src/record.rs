@@ -1,4 +1,4 @@
-//! One record, and its bytes inside a batch. `docs/formats.md` describes the encoding.
+//! One record, and its bytes inside a batch. `docs/formats/shard.md` describes the encoding.
 
 use crate::varint::{put, put_bytes, put_signed, take, take_bytes, take_signed, take_text};
 use crate::{Headers, Offset, Timestamp};

@@ -1,1 +1,10 @@
+//! The broker through its public interface, on a simulated disk and a bucket that can be made to fail.
 
+mod appends;
+mod bucket;
+mod disk;
+mod fixture;
+mod positions;
+mod tiers;
+mod topics;
+mod world;
