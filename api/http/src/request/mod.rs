@@ -63,6 +63,15 @@ pub(crate) struct Nothing {}
 
 pub(crate) type NoParams = Params<Nothing>;
 
+/// The parser speaks of Rust's fields and types.
+const REWORDINGS: [(&str, &str); 5] = [
+    (" field `", " parameter `"),
+    ("there are no fields", "this route takes none"),
+    ("invalid digit found in string", "expected a whole number that is not negative"),
+    ("a nonzero usize", "at least 1"),
+    ("unknown variant", "unknown value"),
+];
+
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
     type Rejection = Failure;
 
@@ -75,8 +84,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
             let text = rejection.body_text();
             let cause = text.split_once("query string: ").map_or(&*text, |(_, cause)| cause);
             let cause = cause.find("unknown field").map_or(cause, |start| &cause[start..]);
-            let cause = shortened(cause, 300).replacen(" field `", " parameter `", 1);
-            Error::invalid(cause.replace("there are no fields", "this route takes none")).into()
+            let reworded = REWORDINGS.iter().fold(shortened(cause, 300), |text, (from, to)| text.replacen(from, to, 1));
+            Error::invalid(reworded).into()
         })
     }
 }

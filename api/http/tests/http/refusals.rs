@@ -140,7 +140,7 @@ async fn no_parameter_is_ever_ignored() {
         (BYTES, "time_field=t", "apply only to"),
         (BYTES, "key=%ff", "key_base64"),
         (NDJSON, "producer=p", "both or neither"),
-        (NDJSON, "producer=p&sequence=-1", "sequence"),
+        (NDJSON, "producer=p&sequence=-1", "sequence: expected a whole number"),
         (JSON, "producer=p&sequence=0", "in the body"),
     ] {
         invalid(node.append(media_type, query, "1"), cause).await;
@@ -154,10 +154,10 @@ async fn no_parameter_is_ever_ignored() {
         ("key=k", "unknown parameter `key`"),
         ("from=yesterday", "from: \"yesterday\" is not a position"),
         ("to=-1", "to: \"-1\" is not a position"),
-        ("limit=0", "limit"),
+        ("limit=0", "expected at least 1"),
         ("wait=5", "wait: \"5\" is not a duration"),
         ("max_bytes=big", "max_bytes"),
-        ("encoding=hex", "encoding"),
+        ("encoding=hex", "encoding: unknown value `hex`"),
         ("follow=true", "follow needs a stream"),
     ] {
         invalid(node.read(query), cause).await;
