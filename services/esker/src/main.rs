@@ -1,1 +1,72 @@
-fn main() {}
+//! The `esker` binary. It only wires: the server in `serve`, and the client commands from `esker-cli`.
+
+mod config_file;
+mod demo;
+mod serve;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A streaming service whose home is the object store
+#[derive(Parser)]
+#[command(name = "esker", version, after_help = "Start with `esker demo`.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// The whole story in one command: serve, produce, offload, replay, query, exit
+    Demo(demo::DemoArgs),
+    /// Run the server
+    Serve(serve::ServeArgs),
+    #[command(flatten)]
+    Client(esker_cli::ClientCommand),
+    /// Measure a fresh server beside this disk's own write-and-sync rate
+    Bench(esker_loadtests::BenchArgs),
+}
+
+fn parse_arguments() -> Result<Arguments, clap::Error> {
+    let command = config_file::with_defaults_from_file(Arguments::command())?;
+    Arguments::from_arg_matches(&command.try_get_matches()?)
+}
+
+fn start_logging(default_filter: &str) {
+    let filter = EnvFilter::try_from_env("ESKER_LOG").unwrap_or_else(|_| default_filter.into());
+    let terminal = std::io::stderr().is_terminal();
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(terminal).init();
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    start_logging(if matches!(command, Command::Serve(_)) { "warn,esker=info" } else { "error" });
+    match command {
+        Command::Demo(arguments) => demo::run(arguments).await,
+        Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Client(command) => command.run().await,
+        Command::Bench(arguments) => esker_loadtests::bench(arguments).await,
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = parse_arguments().unwrap_or_else(|error| error.exit());
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(arguments.command));
+        // A read of stdin cannot be cancelled, and must not keep the process alive.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

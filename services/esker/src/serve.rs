@@ -1,0 +1,148 @@
+//! `esker serve`: the flags, and a server's life from start to signal.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Args;
+use esker_broker::{Settings, Standalone, StandaloneConfig};
+use esker_http::Api;
+use esker_sql::{SqlConfig, SqlEngine};
+use esker_types::limits::{KIB, MIB};
+use esker_types::units::{format_size, parse_duration, parse_size};
+use esker_types::{Error, Result};
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Args)]
+#[command(after_help = "Set ESKER_LOG (for example to `debug`) to change what is logged.")]
+pub struct ServeArgs {
+    /// A TOML file whose keys are these flags, such as `segment-size = "8MiB"`
+    #[arg(long, env = "ESKER_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Holds the journal, the metadata and the cache
+    #[arg(long, env = "ESKER_DATA_DIR", value_name = "DIR", default_value = "./esker-data")]
+    data_dir: PathBuf,
+
+    /// Address for HTTP and WebSocket
+    #[arg(long, env = "ESKER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: String,
+
+    /// file://, s3:// or gs://, with credentials from AWS_* or GOOGLE_* variables [default: DIR/bucket]
+    #[arg(long, env = "ESKER_BUCKET", value_name = "URL")]
+    bucket: Option<String>,
+
+    /// A segment is sealed and offloaded at this size
+    #[arg(long, env = "ESKER_SEGMENT_SIZE", value_name = "SIZE", default_value = "64MiB", value_parser = size_from::<KIB>)]
+    segment_size: u64,
+
+    /// ... or at this age
+    #[arg(long, env = "ESKER_SEGMENT_AGE", value_name = "DURATION", default_value = "60s", value_parser = span)]
+    segment_age: Duration,
+
+    /// How long after an offload a topic's shared and small files are merged
+    #[arg(long, env = "ESKER_MERGE_AFTER", value_name = "DURATION", default_value = "10m", value_parser = span)]
+    merge_after: Duration,
+
+    /// What caches, buffers and queries may use together
+    #[arg(long, env = "ESKER_MEMORY", value_name = "SIZE", default_value = "512MiB", value_parser = size_from::<{ 64 * MIB }>)]
+    memory: u64,
+
+    /// Disk cache for a bucket on S3 or GCS; 0 turns it off
+    #[arg(long, env = "ESKER_CACHE_SIZE", value_name = "SIZE", default_value = "1GiB", value_parser = parse_size)]
+    cache_size: u64,
+
+    /// Appends are refused while the journal holds this much that is not yet offloaded
+    #[arg(long, env = "ESKER_JOURNAL_SIZE", value_name = "SIZE", default_value = "4GiB", value_parser = size_from::<MIB>)]
+    journal_size: u64,
+}
+
+fn size_from<const LEAST: usize>(text: &str) -> Result<u64> {
+    let too_small = || Error::invalid(format!("it must be at least {}", format_size(LEAST as u64)));
+    Some(parse_size(text)?).filter(|size| *size >= LEAST as u64).ok_or_else(too_small)
+}
+
+fn span(text: &str) -> Result<Duration> {
+    const SPANS: std::ops::RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(365 * 24 * 3600);
+    Some(parse_duration(text)?)
+        .filter(|span| SPANS.contains(span))
+        .ok_or_else(|| Error::invalid("it must be from 10ms to 365d"))
+}
+
+pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
+    let ServeArgs {
+        data_dir,
+        listen,
+        bucket,
+        segment_size,
+        segment_age,
+        merge_after,
+        memory,
+        cache_size,
+        journal_size,
+        ..
+    } = arguments;
+    let settings =
+        Settings { segment_size, segment_age, merge_after, memory, cache_size, journal_size, ..Settings::default() };
+    let shutdown = shutdown_on_signal()?;
+    let config = StandaloneConfig { data_dir, bucket_url: bucket, settings };
+    let Some(server) = shutdown.run_until_cancelled(Server::start(config, &listen)).await.transpose()? else {
+        return Ok(());
+    };
+    println!("listening on {}", server.url);
+    server.run(shutdown).await
+}
+
+fn shutdown_on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = CancellationToken::new();
+    let trigger = shutdown.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+        trigger.cancel();
+    });
+    Ok(shutdown)
+}
+
+pub struct Server {
+    pub url: String,
+    node: Standalone,
+    listener: TcpListener,
+    api: Api,
+}
+
+impl Server {
+    pub async fn start(config: StandaloneConfig, listen: &str) -> anyhow::Result<Self> {
+        let cannot_listen = || format!("cannot listen on {listen}; choose another address with --listen");
+        let listener = TcpListener::bind(listen).await.with_context(cannot_listen)?;
+        let sql = SqlConfig {
+            memory_bytes: config.settings.sql_memory(),
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            spill_directory: Some(config.data_dir.join("spill")),
+        };
+        let node = Standalone::open(config).await?;
+        let sql = SqlEngine::new(node.cold_reader(), sql);
+        let mut registry = Registry::with_prefix("esker");
+        node.register_metrics(&mut registry);
+        sql.register_metrics(&mut registry);
+        let api = Api { broker: node.broker(), sql: Arc::new(sql), registry };
+        Ok(Self { url: format!("http://{}", listener.local_addr()?), node, listener, api })
+    }
+
+    pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
+        let served = tokio::select! {
+            served = esker_http::serve(self.listener, self.api, shutdown) => served,
+            error = self.node.failed() => return Err(error.into()),
+        };
+        self.node.close().await;
+        Ok(served?)
+    }
+}
