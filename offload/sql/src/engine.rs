@@ -1,7 +1,7 @@
 //! Admits queries and runs them on threads of their own.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use arrow::record_batch::RecordBatch;
@@ -11,6 +11,7 @@ use esker_cold::ColdReader;
 use esker_cold::query::{QueryEngine, QueryResult, Tables};
 use esker_types::{Error, ErrorCode, Result, limits};
 use futures::StreamExt;
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -36,7 +37,7 @@ pub struct SqlConfig {
 /// Starts no thread and touches no file before the first query.
 pub struct SqlEngine {
     planner: Arc<Planner>,
-    threads: OnceLock<Result<Arc<Threads>>>,
+    threads: Mutex<Option<Arc<Threads>>>,
     turns: Arc<Semaphore>,
     metrics: Metrics,
 }
@@ -47,7 +48,7 @@ impl SqlEngine {
         let metrics = Metrics::default();
         Self {
             planner: Arc::new(Planner::new(reader, config, metrics.scanned.clone())),
-            threads: OnceLock::new(),
+            threads: Mutex::default(),
             turns: Arc::new(Semaphore::new(limits::SQL_RUNNING_QUERIES)),
             metrics,
         }
@@ -55,6 +56,13 @@ impl SqlEngine {
 
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.metrics.register(registry, self.planner.pool());
+    }
+
+    fn threads(&self) -> Result<Arc<Threads>> {
+        match &mut *self.threads.lock() {
+            Some(threads) => Ok(threads.clone()),
+            none => Ok(none.insert(Threads::start(self.planner.config().threads)?).clone()),
+        }
     }
 }
 
@@ -68,7 +76,7 @@ impl QueryEngine for SqlEngine {
             let message = format!("{} queries are running already; try again later", limits::SQL_RUNNING_QUERIES);
             return Err(Error::new(ErrorCode::Throttled, message));
         };
-        let threads = self.threads.get_or_init(|| Threads::start(self.planner.config().threads)).clone()?;
+        let threads = self.threads()?;
         let (schema_sender, schema) = oneshot::channel();
         let (batch_sender, mut batches) = mpsc::channel(1);
         let cancelled = CancellationToken::new();
@@ -77,8 +85,10 @@ impl QueryEngine for SqlEngine {
         let running = self.metrics.start();
         let task = AbortOnDropHandle::new(threads.spawn(async move {
             let _turn = turn;
-            let outcome = query.run(schema_sender, batch_sender).await;
-            running.finish(outcome.is_ok());
+            let outcome = query.run(schema_sender, &batch_sender).await;
+            if !batch_sender.is_closed() && !query.cancelled.is_cancelled() {
+                running.finish(outcome.is_ok());
+            }
             outcome
         }));
         // A closed channel proves nothing: only the task's outcome tells a whole result from a broken one.
@@ -107,7 +117,7 @@ struct Query {
 }
 
 impl Query {
-    async fn run(self, schema: oneshot::Sender<SchemaRef>, batches: mpsc::Sender<RecordBatch>) -> Result<()> {
+    async fn run(&self, schema: oneshot::Sender<SchemaRef>, batches: &mpsc::Sender<RecordBatch>) -> Result<()> {
         let (plan, context) = self.planner.plan(&self.sql, &*self.tables, &self.cancelled).await?;
         let explain = |error| errors::of_execution(&error, self.planner.config().memory_bytes);
         let mut stream = execute_stream(plan, context).map_err(explain)?;

@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::CooperativeExec;
 use tokio_util::sync::CancellationToken;
 
-/// For a join whose condition rejects every pair, and which so never comes up for air.
+/// For a join whose condition rejects every pair, so that it makes no batch to yield at.
 pub(super) fn check_in_conditions(plan: LogicalPlan, cancelled: &CancellationToken) -> Result<LogicalPlan> {
     let cancelled = cancelled.clone();
     let check = move |_: &[ColumnarValue]| {

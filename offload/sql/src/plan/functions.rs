@@ -18,8 +18,9 @@ use esker_types::{Error, limits};
 
 use crate::errors;
 
-/// They build arrays of any length. `range` and `generate_series` remain as tables, which stream.
-const REMOVED: [&str; 4] = ["range", "generate_series", "array_repeat", "array_resize"];
+/// The first four build arrays of any length; `range` and `generate_series` remain as tables, which stream.
+/// The last two take types of any width and depth.
+const REMOVED: [&str; 6] = ["range", "generate_series", "array_repeat", "array_resize", "arrow_cast", "arrow_try_cast"];
 
 /// A constant is copied to every row, so a larger one is left to be computed, and bounded, with the rows.
 const CONSTANT_BYTES: f64 = 1024.0;

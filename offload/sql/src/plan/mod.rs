@@ -3,6 +3,7 @@
 mod binary_text;
 mod cancellation;
 mod functions;
+mod implied_casts;
 mod names;
 mod session;
 mod statement;
@@ -75,10 +76,11 @@ impl Planner {
         for mention in Mention::all(statement)? {
             mentions.push((self.find(&mention, tables, &mut found).await?, mention));
         }
-        let columns = mentions.iter().flat_map(|(table, _)| table.column_names());
+        let columns: Vec<_> = mentions.iter().flat_map(|(table, _)| table.schema().fields().to_vec()).collect();
         let statement = statement::inner(statement)?;
-        let mut spellings = Spellings::new(statement, columns);
+        let mut spellings = Spellings::new(statement, columns.iter().map(|column| column.name().clone()));
         spellings.apply(statement);
+        implied_casts::add(statement, &columns);
 
         let (mut named, default) = (HashMap::new(), Namespace::default());
         for (table, mut mention) in mentions {

@@ -7,6 +7,7 @@ use datafusion::error::DataFusionError;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, Expr, ObjectName, Query, Select, SetExpr, TableFactor, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use esker_types::units::format_size;
 use esker_types::{Error, Result, limits};
@@ -25,7 +26,10 @@ pub(crate) fn check_length(sql: &str) -> Result<()> {
 pub(super) fn parse(sql: &str) -> Result<Statement> {
     let sql = sql.trim_start_matches('\u{feff}');
     check_terms(sql)?;
-    let parsed = DFParserBuilder::new(sql).build().and_then(|mut parser| parser.parse_statements());
+    let parsed = DFParserBuilder::new(sql)
+        .with_recursion_limit(limits::SQL_NESTING)
+        .build()
+        .and_then(|mut parser| parser.parse_statements());
     let mut statements = parsed.map_err(errors::of_planning)?;
     let mut statement = statements.pop_front().ok_or_else(|| Error::invalid("the query is empty"))?;
     if !statements.is_empty() {
@@ -63,12 +67,21 @@ fn check_terms(sql: &str) -> Result<()> {
     if tokens.iter().filter(|token| !free(token)).count() > limits::SQL_TERMS {
         return Err(Error::invalid(format!("the query has over {} names, keywords and operators", limits::SQL_TERMS)));
     }
-    // DataFusion's parser recurses over these without a limit.
-    let explains = |token: &&Token| matches!(token, Token::Word(word) if word.value.eq_ignore_ascii_case("explain"));
-    if tokens.iter().filter(explains).count() > limits::SQL_RELATIONS {
-        return Err(read_only());
+    if nesting(&tokens) > limits::SQL_NESTING {
+        return Err(Error::invalid("the query is nested too deeply"));
     }
     Ok(())
+}
+
+/// At least the depth of the two things that nest without the parser's limit: `EXPLAIN EXPLAIN` and `int[][]`.
+fn nesting(tokens: &[Token]) -> usize {
+    let tokens: Vec<_> = tokens.iter().filter(|token| !matches!(token, Token::Whitespace(_))).collect();
+    let nests = |three: &&[&Token]| match three {
+        [Token::Word(word), ..] => word.keyword == Keyword::EXPLAIN,
+        [Token::RBracket, Token::LBracket, next] => !matches!(next, Token::SingleQuotedString(_)),
+        _ => false,
+    };
+    tokens.windows(3).filter(nests).count()
 }
 
 #[derive(Default)]
@@ -98,7 +111,7 @@ fn within(count: usize, limit: usize, what: &str) -> ControlFlow<Error> {
     ControlFlow::Continue(())
 }
 
-fn last_name(name: &ObjectName) -> String {
+pub(super) fn last_name(name: &ObjectName) -> String {
     name.0.last().and_then(|part| part.as_ident()).map(|ident| ident.value.to_lowercase()).unwrap_or_default()
 }
 
@@ -130,7 +143,8 @@ impl Visitor for Checker {
         while let SetExpr::SetOperation { left, .. } = body {
             (body, operands) = (left, operands + 1);
         }
-        within(operands, limits::SQL_RELATIONS, "operands in one UNION")
+        within(operands, limits::SQL_RELATIONS, "operands in one UNION")?;
+        self.add_relations(query.pipe_operators.len())
     }
 
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
@@ -159,7 +173,16 @@ impl Visitor for Checker {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
         self.depth += 1;
         self.copying_depth += usize::from(copies_operand(expr));
-        within(self.depth, limits::SQL_EXPRESSION_DEPTH, "levels in one expression; IN (…) can replace a long OR")?;
+        let accesses = match expr {
+            Expr::CompoundFieldAccess { access_chain, .. } => access_chain.len(),
+            Expr::CompoundIdentifier(parts) => parts.len().saturating_sub(2),
+            _ => 0,
+        };
+        within(
+            self.depth + accesses,
+            limits::SQL_EXPRESSION_DEPTH,
+            "levels in one expression; IN (…) can replace a long OR",
+        )?;
         within(self.copying_depth, limits::SQL_COPYING_DEPTH, "BETWEENs or coalesces inside one another")?;
         match expr {
             Expr::Cube(sets) => within(sets.len(), limits::SQL_COPYING_DEPTH, "columns in one CUBE"),

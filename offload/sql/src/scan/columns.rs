@@ -6,9 +6,9 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::cast;
 use arrow::error::ArrowError;
 use datafusion::error::{DataFusionError, Result};
-use esker_cold::ColdRun;
 use esker_cold::query::TablePart;
-use esker_types::Error;
+use esker_cold::{ColdFile, ColdRun};
+use esker_types::{Error, envelope};
 use futures::{Stream, TryStreamExt};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{
@@ -41,15 +41,20 @@ pub(super) fn read(
         let stored = Stored::find(&file, part, &scan.layout);
         let filter = scan.predicate.as_ref().map(|predicate| (predicate, Stored::find(&file, part, &predicate.layout)));
         let statistics = filter.as_ref().map(|(predicate, stored)| FileStatistics { file: &file, predicate, stored });
+        let keys = scan.predicate.as_ref().and_then(|predicate| predicate.required_values(envelope::KEY));
 
         let groups = groups_of(&file, run, statistics.as_ref())?;
         for (group, of_run) in &groups[groups.len() * share / shares..groups.len() * (share + 1) / shares] {
             let pages = statistics.as_ref().and_then(|statistics| statistics.pages(*group));
             let selection = pages.map_or_else(|| of_run.clone(), |pages| pages.intersection(of_run));
             let rows = selection.row_count().min(scan.limit.unwrap_or(usize::MAX));
-            resources.scanned.from_columns.inc_by(rows as u64);
             let input = resources.reader.file(&run.object);
-            let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(input, file.clone())
+            let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(input, file.clone());
+            if rows == 0 || lacks_keys(&mut builder, *group, keys.as_deref()).await.map_err(unreadable)? {
+                continue;
+            }
+            resources.scanned.from_columns.inc_by(rows as u64);
+            builder = builder
                 .with_row_groups(vec![*group])
                 .with_row_selection(selection)
                 .with_limit(rows)
@@ -94,6 +99,18 @@ fn groups_of(
         return Err(carry(Error::damaged(format!("{} has {first} rows, not {}", run.object.path, run.rows.end))));
     }
     Ok(groups)
+}
+
+/// Whether the row group's bloom filter rules out all of `keys`.
+async fn lacks_keys(
+    file: &mut ParquetRecordBatchStreamBuilder<ColdFile>,
+    group: usize,
+    keys: Option<&[&[u8]]>,
+) -> Result<bool, ParquetError> {
+    let column = file.parquet_schema().columns().iter().position(|column| column.path().parts() == [envelope::KEY]);
+    let (Some(keys), Some(column)) = (keys, column) else { return Ok(false) };
+    let filter = file.get_row_group_column_bloom_filter(group, column).await?;
+    Ok(filter.is_some_and(|filter| !keys.iter().any(|&key| filter.check(key))))
 }
 
 /// Why a filter failed, such as a division by zero. Parquet's own error would make it look like damage.

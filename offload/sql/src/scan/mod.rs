@@ -90,10 +90,6 @@ impl TopicTable {
     pub fn name(&self) -> &TopicName {
         &self.name
     }
-
-    pub fn column_names(&self) -> impl Iterator<Item = String> {
-        self.layout.schema.fields().iter().map(|field| field.name().clone())
-    }
 }
 
 impl fmt::Debug for TopicTable {

@@ -13,6 +13,7 @@ use datafusion::common::{Column, DFSchema, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::physical_expr::utils::Guarantee;
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 
@@ -55,6 +56,17 @@ impl Predicate {
     pub fn may_pass(&self, stretches: &Stretches) -> Vec<bool> {
         let pruned = self.pruning.as_ref().and_then(|pruning| pruning.prune(stretches).ok());
         pruned.unwrap_or_else(|| vec![true; stretches.count])
+    }
+
+    /// The values of which a passing row must have one in the binary `column`, if the filters say so.
+    pub fn required_values(&self, column: &str) -> Option<Vec<&[u8]>> {
+        let mut guarantees = self.pruning.as_ref()?.literal_guarantees().iter();
+        let required = guarantees.find(|it| it.guarantee == Guarantee::In && it.column.name() == column)?;
+        let values = required.literals.iter().map(|literal| match literal {
+            ScalarValue::Binary(bytes) => bytes.as_deref(),
+            _ => None,
+        });
+        values.collect()
     }
 
     /// Trims from both ends of `range` the values of `column`, a number or a time, that cannot pass.
