@@ -58,7 +58,9 @@ impl Client {
             body.extend_from_slice(&chunk);
             if body.len() > limits::TABLE_RESULT_BYTES {
                 let limit = units::format_size(limits::TABLE_RESULT_BYTES as u64);
-                return Err(Error::too_large(format!("the result is over {limit}; add a LIMIT, or ask for CSV or JSON")));
+                return Err(Error::too_large(format!(
+                    "the result is over {limit}; add a LIMIT, or ask for CSV or JSON"
+                )));
             }
         }
         serde_json::from_slice(&body).map_err(|error| self.unintelligible(error))

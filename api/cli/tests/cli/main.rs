@@ -1,5 +1,6 @@
 mod csv;
 mod importing;
 mod json;
+mod mangled;
 mod pipes;
 mod times;
