@@ -1,20 +1,19 @@
 //! The interface that every protocol adapter uses.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use esker_cold::ColdReader;
 use esker_cold::query::Tables;
 use esker_types::{
-    Appended, Batch, ConfigChange, Error, ErrorCode, IdempotencyKey, Namespace, Position, Producer, ProducerName,
-    Result, Slot, TopicFiles, TopicInfo, TopicName, TopicPage, limits,
+    Appended, Batch, ConfigChange, IdempotencyKey, Namespace, Position, Producer, ProducerName, Result, Slot,
+    TopicFiles, TopicInfo, TopicName, TopicPage, limits,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::context::Context;
 use crate::metrics::Metrics;
+use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
 use crate::shard::PreparedAppend;
 use crate::{Cursor, calls};
@@ -30,44 +29,27 @@ pub struct Append {
 /// Resolves when the records are durable. They are stored whether or not it is awaited.
 pub type PendingAppend = BoxFuture<'static, Result<Appended>>;
 
-/// A share of the memory for requests in flight, given back when dropped.
-pub struct Reservation {
-    _permit: OwnedSemaphorePermit,
-}
-
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) router: Router,
     pub(crate) cold_reader: ColdReader,
     pub(crate) metrics: Arc<Metrics>,
-    /// In KiB.
-    request_memory: Arc<Semaphore>,
-    request_memory_kib: usize,
-    patience: Duration,
+    request_memory: Arc<RequestMemory>,
 }
 
 impl Broker {
     pub(crate) fn new(context: &Context, router: Router) -> Self {
-        let request_memory_kib = (context.settings.request_memory() / limits::KIB).max(1);
         Self {
             router,
             cold_reader: context.cold_reader.clone(),
             metrics: Arc::new(context.metrics.clone()),
-            request_memory: Arc::new(Semaphore::new(request_memory_kib)),
-            request_memory_kib,
-            patience: context.settings.patience,
+            request_memory: Arc::new(RequestMemory::new(context.settings.request_memory(), context.settings.patience)),
         }
     }
 
     /// Take one before buffering a request of `bytes`, and hold it until the request is answered.
     pub async fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        // A request is in memory up to three times: as it arrived, as a batch, and in a log entry.
-        let kib =
-            bytes.saturating_mul(3).div_ceil(limits::KIB).clamp(1, self.request_memory_kib.min(u32::MAX as usize));
-        match tokio::time::timeout(self.patience, self.request_memory.clone().acquire_many_owned(kib as u32)).await {
-            Ok(Ok(permit)) => Ok(Reservation { _permit: permit }),
-            _ => Err(Error::new(ErrorCode::Throttled, "too many large requests are in flight; try again shortly")),
-        }
+        self.request_memory.reserve(bytes).await
     }
 
     /// Returns once the append's place in the topic is fixed, so that a connection can pipeline the next one.

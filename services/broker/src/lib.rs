@@ -10,6 +10,7 @@ mod checkpoint;
 mod context;
 mod cursor;
 mod metrics;
+mod request_memory;
 mod roster;
 mod router;
 mod settings;
@@ -20,8 +21,9 @@ mod supervisor;
 mod tables;
 mod tiering;
 
-pub use broker::{Append, Broker, PendingAppend, Reservation};
+pub use broker::{Append, Broker, PendingAppend};
 pub use cursor::{Bookmark, Budget, Cursor};
 pub use esker_cold::query;
+pub use request_memory::Reservation;
 pub use settings::{Clock, Settings};
 pub use standalone::{Standalone, StandaloneConfig};

@@ -40,7 +40,7 @@ pub struct ServeArgs {
     #[arg(long, env = "ESKER_SEGMENT_SIZE", value_name = "SIZE", default_value = "64MiB", value_parser = size_from::<KIB>)]
     segment_size: u64,
 
-    /// ... or at this age
+    /// A segment is sealed and offloaded at this age
     #[arg(long, env = "ESKER_SEGMENT_AGE", value_name = "DURATION", default_value = "60s", value_parser = span)]
     segment_age: Duration,
 

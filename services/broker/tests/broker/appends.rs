@@ -110,3 +110,15 @@ async fn more_producers_than_the_cache_holds_are_all_remembered() {
     }
     assert_eq!(world.read("t").await.len(), 1500);
 }
+
+#[tokio::test]
+async fn slow_large_uploads_throttle_each_other_but_not_small_appends() {
+    let world = World::with(|settings| settings.patience = std::time::Duration::from_secs(1)).await;
+    let broker = world.broker();
+    let upload = broker.reserve(64 << 20).await.unwrap();
+    let (large, small) = tokio::join!(broker.reserve(64 << 20), broker.reserve(1 << 20));
+    assert_eq!(large.err().unwrap().code, ErrorCode::Throttled);
+    assert!(small.is_ok());
+    drop(upload);
+    assert!(broker.reserve(64 << 20).await.is_ok());
+}
