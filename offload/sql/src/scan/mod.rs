@@ -79,7 +79,7 @@ impl TopicTable {
         // Field ids mean nothing to a query, and DataFusion refuses to mix columns whose metadata differs.
         let plain = |field: &Arc<Field>| Field::new(field.name(), field.data_type().clone(), field.is_nullable());
         let mut fields: Vec<_> = envelope::schema().fields().iter().map(plain).collect();
-        if snapshot.parts.len() > 1 || snapshot.parts.iter().any(|part| part.partition.is_some()) {
+        if snapshot.parts.len() > 1 {
             fields.push(Field::new(PARTITION, DataType::Int32, false));
         }
         fields.extend(typed.iter().map(ShownField::field));

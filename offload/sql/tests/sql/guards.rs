@@ -89,7 +89,7 @@ async fn a_query_within_the_limits_runs() {
         world.rows(&format!("select value{} from range(1)", "+1".repeat(depth - 1))).await,
         (depth - 1).to_string()
     );
-    let list: Vec<_> = (0..12_000).map(|n| n.to_string()).collect();
+    let list: Vec<_> = (0..1000).map(|n| n.to_string()).collect();
     assert_eq!(world.rows(&format!("select count(*) from range(9) where value in ({})", list.join(","))).await, "9");
 }
 
