@@ -13,9 +13,9 @@ use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::{RngExt, SeedableRng};
 use tokio::time::{sleep, timeout};
 
-/// Each topic's name and the most records in one of its requests: some fill files, others share them.
-const TOPICS: [(&str, u64); 4] = [("busy", 150), ("steady", 20), ("slow", 3), ("slower", 1)];
-/// A server that acknowledges nothing for this long is stuck.
+/// Each topic's name and the most records in one of its requests.
+const TOPICS: [(&str, u64); 3] = [("busy", 60), ("steady", 10), ("slow", 1)];
+/// A server that makes no progress for this long is stuck.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Two producers on each of several topics: one with sequences, one with idempotency keys.
@@ -69,12 +69,20 @@ impl AuditedProducers {
         limit.mul_f64(self.random.random())
     }
 
-    /// Produces until a random moment, and calls `fault` with requests in flight. The next call retries them.
-    pub async fn run_until(&mut self, client: &Client, fault: impl FnOnce() -> Result<()>) -> Result<()> {
-        // Counted in answers, so that a slow machine gets as far as a fast one.
-        let (answers, wanted) = (Cell::new(0), self.random.random_range(0..120));
+    /// Produces until a random moment after `milestone`, and calls `fault` with requests in flight. The next call
+    /// retries them.
+    pub async fn run_until(
+        &mut self,
+        client: &Client,
+        milestone: impl Future<Output = Result<()>>,
+        fault: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        // Counted in answers, so that a slow machine gets as far as a fast one. Half the time there is no such wait.
+        let (answers, wanted) = (Cell::new(0), self.random.random_range(0..160u64).saturating_sub(80));
         let delay = self.random_delay(Duration::from_millis(30));
         let moment = async {
+            milestone.await?;
+            answers.set(0);
             while answers.get() < wanted {
                 sleep(Duration::from_millis(1)).await;
             }
@@ -84,7 +92,7 @@ impl AuditedProducers {
         let producing = try_join_all(self.producers.iter_mut().map(|producer| producer.run(client, &answers)));
         tokio::select! {
             result = producing => result.map(drop),
-            result = timeout(PATIENCE, moment) => result.context("the server stopped acknowledging appends")?,
+            result = timeout(PATIENCE, moment) => result.context("the server stopped making progress")?,
         }
     }
 

@@ -1,17 +1,20 @@
 //! `kill -9`, again and again, under concurrent producers.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use esker_client::Client;
 use esker_loadtests::{AuditedProducers, ServerCommand, ServerProcess};
-use esker_types::TopicName;
+use esker_types::{ConfigChange, TopicConfig, TopicInfo, TopicName};
+use tokio::time::sleep;
 
 const ROUNDS: u32 = 50;
+const POLL: Duration = Duration::from_millis(20);
 /// Segments so small and short-lived that most kills land in an offload or a checkpoint.
-const SERVE: &str = "serve --listen 127.0.0.1:0 --segment-size 128KiB --segment-age 100ms --data-dir";
+const SERVE: &str = "serve --listen 127.0.0.1:0 --segment-size 64KiB --segment-age 100ms --data-dir";
 
 #[tokio::test]
 async fn fifty_kills_lose_no_acknowledged_record_and_duplicate_none() -> Result<()> {
@@ -36,7 +39,7 @@ async fn crash_and_check(directory: &Path, seed: u64) -> Result<()> {
     let client = server.client()?;
     producers.settle(&client).await?;
     let records = producers.verify(&client).await.context("after the last kill")?;
-    ensure!(records > 10_000, "only {records} records were acknowledged");
+    ensure!(records > 5_000, "only {records} records were acknowledged");
     for topic in producers.topics() {
         client.offload(&topic).await?;
         wait_until_only_listed_files_remain(&client, &topic).await.with_context(|| format!("in topic {topic}"))?;
@@ -51,46 +54,77 @@ async fn kill_once(command: &ServerCommand, producers: &mut AuditedProducers, ro
     let mut server = ServerProcess::start(command.clone()).await?;
     let start_up = started.elapsed();
     let client = server.client()?;
-    // An explicit offload moves a topic's records out of shared files, so kills land in that too.
     let topics = producers.topics();
-    let offloading = async {
-        if round % 3 == 2 {
-            client.offload(&topics[round as usize % topics.len()]).await?;
+    let topic = &topics[round as usize / 8 % topics.len()];
+    // Kills that all came soon after start-up would never reach the later steps of an offload.
+    let milestone = async {
+        let info = client.configure(topic, ConfigChange::Replace(TopicConfig::default())).await?;
+        match round % 8 {
+            1 | 5 => offload_advances(&client, &info).await,
+            2 => own_file_appears(&client, &info).await,
+            _ => Ok(()),
         }
-        std::future::pending::<Result<()>>().await
     };
-    tokio::select! {
-        outcome = producers.run_until(&client, || server.kill()) => outcome?,
-        outcome = offloading => outcome?,
-    }
+    producers.run_until(&client, milestone, || server.kill()).await?;
     if round % 5 == 4 {
         let mut recovering = ServerProcess::spawn(command.clone())?;
-        tokio::time::sleep(producers.random_delay(start_up)).await;
+        sleep(producers.random_delay(start_up)).await;
         recovering.kill()?;
     }
     Ok(())
 }
 
+async fn offload_advances(client: &Client, before: &TopicInfo) -> Result<()> {
+    while client.describe(&before.name).await?.offloaded_offset == before.offloaded_offset {
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// Has the topic's records moved out of shared files, and returns as the upload shows, often before its commit.
+async fn own_file_appears(client: &Client, info: &TopicInfo) -> Result<()> {
+    let before = files_present(info)?;
+    let appears = async {
+        while files_present(info)?.is_subset(&before) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        Ok(())
+    };
+    let promoting = async {
+        loop {
+            client.offload(&info.name).await?;
+            sleep(POLL).await;
+        }
+    };
+    tokio::select! {
+        outcome = appears => outcome,
+        outcome = promoting => outcome,
+    }
+}
+
+fn files_present(info: &TopicInfo) -> Result<BTreeSet<String>> {
+    let directory = info.location.strip_prefix("file://").context("the bucket is not a directory")?;
+    match std::fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(BTreeSet::new()),
+        entries => entries?.map(|entry| Ok(format!("{}{}", info.location, entry?.file_name().display()))).collect(),
+    }
+}
+
 /// An upload that a kill cut off from its commit must not stay where outside tools would read it.
 async fn wait_until_only_listed_files_remain(client: &Client, topic: &TopicName) -> Result<()> {
     let info = client.describe(topic).await?;
-    let directory = info.location.strip_prefix("file://").context("the bucket is not a directory")?;
     let deadline = Instant::now() + Duration::from_secs(60);
     loop {
         let files = client.files(topic).await?.files;
         let records: u64 = files.iter().map(|file| file.records).sum();
         ensure!(records == info.end_offset.0, "the files hold {records} of {} records", info.end_offset);
         let listed: BTreeSet<_> = files.into_iter().map(|file| file.url).collect();
-        let mut present = BTreeSet::new();
-        for entry in std::fs::read_dir(directory)? {
-            present.insert(format!("{}{}", info.location, entry?.file_name().display()));
-        }
-        present.retain(|url| url.ends_with(".parquet"));
+        let present = files_present(&info)?;
         if present == listed {
             return Ok(());
         }
         let (unlisted, missing) = (&present - &listed, &listed - &present);
         ensure!(Instant::now() < deadline, "present and not listed: {unlisted:?}; listed and not present: {missing:?}");
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        sleep(POLL).await;
     }
 }
