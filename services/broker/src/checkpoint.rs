@@ -7,13 +7,14 @@ use bytes::Bytes;
 use esker_types::{Error, Result, ShardId};
 use slatedb::admin::Admin;
 use slatedb::config::{
-    CloseOptions, CompactionWorkerOptions, CompactorOptions, DurabilityLevel, GarbageCollectorOptions, PutOptions,
-    ReadOptions, ScanOptions, Ttl,
+    CloseOptions, CompactionWorkerOptions, CompactorOptions, DurabilityLevel, GarbageCollectorDirectoryOptions,
+    GarbageCollectorOptions, PutOptions, ReadOptions, ScanOptions, Ttl,
 };
 use slatedb::db_cache::DbCache;
 use slatedb::db_cache::foyer::{FoyerCache, FoyerCacheOptions};
 use slatedb::{Db, ErrorKind, WriteBatch};
 
+use crate::Settings;
 use crate::context::Context;
 use crate::state::row::{Change, Key, KeyRange, Row};
 
@@ -22,7 +23,8 @@ use crate::state::row::{Change, Key, KeyRange, Row};
 const WRITE_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Each commit adds a level-0 table, and commits stall at this many, so it allows for several polls' worth.
 const LEVEL_0_TABLES: usize = 256;
-const POLL_INTERVAL: Duration = Duration::from_secs(5);
+/// Every commit leaves a manifest behind, which at a high rate would soon outweigh the rows.
+const COLLECT_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) fn shared_cache(bytes: usize) -> Arc<dyn DbCache> {
     Arc::new(FoyerCache::new_with_opts(FoyerCacheOptions { max_capacity: bytes as u64, shards: 2 }))
@@ -138,12 +140,19 @@ impl Checkpoint {
     }
 }
 
+/// Polls are requests that even an idle shard makes, so they are only as frequent as commits can be.
+fn poll_interval(settings: &Settings) -> Duration {
+    let by_size = Duration::from_secs(settings.segment_size >> 22);
+    by_size.min(settings.segment_age / 4).clamp(Duration::from_secs(1), Duration::from_secs(30))
+}
+
 fn settings(context: &Context) -> slatedb::Settings {
+    let poll_interval = poll_interval(&context.settings);
     let memory = context.settings.checkpoint_memory().max(1 << 20);
     let worker = CompactionWorkerOptions {
         max_concurrent_compactions: 1,
         max_subcompactions: 1,
-        compactions_poll_interval: POLL_INTERVAL,
+        compactions_poll_interval: poll_interval,
         max_sst_size: memory,
         max_fetch_tasks: 1,
         bytes_to_fetch: 256 << 10,
@@ -151,8 +160,8 @@ fn settings(context: &Context) -> slatedb::Settings {
         ..CompactionWorkerOptions::default()
     };
     let compactor = CompactorOptions {
-        poll_interval: POLL_INTERVAL,
-        commit_compacted_interval: POLL_INTERVAL,
+        poll_interval,
+        commit_compacted_interval: poll_interval,
         manifest_update_timeout: WRITE_PATIENCE,
         max_concurrent_compactions: 1,
         scheduler_options: [("max_compaction_sources".to_owned(), LEVEL_0_TABLES.to_string())].into(),
@@ -161,10 +170,18 @@ fn settings(context: &Context) -> slatedb::Settings {
     };
     // A local directory has no conditional overwrite; its lock keeps stale writers out instead.
     let boundary_files_enabled = !context.bucket.is_local();
+    let promptly =
+        GarbageCollectorDirectoryOptions { interval: Some(COLLECT_EVERY), min_age: COLLECT_EVERY, dry_run: false };
+    let collector = GarbageCollectorOptions {
+        boundary_files_enabled,
+        manifest_options: Some(promptly),
+        compactions_options: Some(promptly),
+        ..GarbageCollectorOptions::default()
+    };
     slatedb::Settings {
         wal_enabled: false,
         flush_interval: None,
-        manifest_poll_interval: POLL_INTERVAL,
+        manifest_poll_interval: poll_interval,
         manifest_update_timeout: WRITE_PATIENCE,
         // With a filter on every table, a new producer or idempotency key costs no request to the bucket.
         min_filter_keys: 0,
@@ -173,7 +190,7 @@ fn settings(context: &Context) -> slatedb::Settings {
         l0_max_ssts: LEVEL_0_TABLES,
         l0_max_ssts_per_key: LEVEL_0_TABLES,
         compactor_options: Some(compactor),
-        garbage_collector_options: Some(GarbageCollectorOptions { boundary_files_enabled, ..Default::default() }),
+        garbage_collector_options: Some(collector),
         ..slatedb::Settings::default()
     }
 }
