@@ -9,6 +9,7 @@ mod local;
 mod metrics;
 mod offload;
 mod reads;
+mod remote;
 mod writer;
 
 pub use bookie::Bookie;
@@ -16,3 +17,4 @@ pub use esker_journal::{Disk, FsDisk, JournalError, JournalUsage, SimDisk};
 pub use hot_run::{HotRun, read_parts, read_runs};
 pub use local::{BookieConfig, LocalBookie};
 pub use offload::{FileContents, LocalOffloader, OffloadPlan, Offloader, PlannedFile, TopicRuns, WrittenFile};
+pub use remote::{RemoteBookie, serve};

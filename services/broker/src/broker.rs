@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
-use esker_cold::ColdReader;
 use esker_cold::query::Tables;
 use esker_types::{
-    Appended, Batch, ConfigChange, IdempotencyKey, Namespace, Position, Producer, ProducerName, Result, Slot,
-    TopicFiles, TopicInfo, TopicName, TopicPage, limits,
+    Appended, Batch, ConfigChange, Error, IdempotencyKey, Namespace, Position, Producer, ProducerName, Result, Role,
+    Slot, TopicFiles, TopicInfo, TopicName, TopicPage, limits,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::metrics::Metrics;
 use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
-use crate::shard::PreparedAppend;
-use crate::{Cursor, calls};
+use crate::{Cluster, Cursor, calls};
 
 /// Records for one topic, stored all or nothing.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Append {
     pub batch: Batch,
     pub producer: Option<Producer>,
@@ -31,18 +29,16 @@ pub type PendingAppend = BoxFuture<'static, Result<Appended>>;
 
 #[derive(Clone)]
 pub struct Broker {
+    pub(crate) context: Arc<Context>,
     pub(crate) router: Router,
-    pub(crate) cold_reader: ColdReader,
-    pub(crate) metrics: Arc<Metrics>,
     request_memory: Arc<RequestMemory>,
 }
 
 impl Broker {
-    pub(crate) fn new(context: &Context, router: Router) -> Self {
+    pub(crate) fn new(context: &Arc<Context>, router: Router) -> Self {
         Self {
+            context: context.clone(),
             router,
-            cold_reader: context.cold_reader.clone(),
-            metrics: Arc::new(context.metrics.clone()),
             request_memory: Arc::new(RequestMemory::new(context.settings.request_memory(), context.settings.patience)),
         }
     }
@@ -55,14 +51,12 @@ impl Broker {
     /// Returns once the append's place in the topic is fixed, so that a connection can pipeline the next one.
     /// Creates the topic if it is missing.
     pub async fn submit(&self, topic: &TopicName, append: Append) -> Result<PendingAppend> {
-        let prepared = &PreparedAppend::new(append)?;
-        let sequenced =
-            self.router.route(topic.slot(), |shard| async move { shard.append(topic, prepared).await }).await?;
-        let duplicates = self.metrics.duplicate_records.clone();
+        let pending = self.router.submit(topic, append).await?;
+        let duplicates = self.context.metrics.duplicate_records.clone();
         let count_duplicates = move |appended: &Appended| {
             duplicates.inc_by(appended.duplicates);
         };
-        Ok(sequenced.durable().map(move |outcome| outcome.inspect(count_duplicates)).boxed())
+        Ok(pending.map(move |outcome| outcome.inspect(count_duplicates)).boxed())
     }
 
     pub async fn append(&self, topic: &TopicName, append: Append) -> Result<Appended> {
@@ -85,14 +79,14 @@ impl Broker {
     pub async fn list(&self, namespace: &Namespace, after: Option<&TopicName>, limit: usize) -> Result<TopicPage> {
         let limit = limit.clamp(1, limits::LIST_PAGE);
         let (mut page, mut slot) = (TopicPage::default(), Slot(0));
-        while let Some(slots) = self.router.slots_with(slot) {
+        while slot < Slot(limits::SLOTS) {
             let call = calls::List { namespace: namespace.clone(), after: after.cloned(), limit };
-            let TopicPage { topics, more } = self.router.call(slot, call).await?;
+            let (TopicPage { topics, more }, next_slot) = self.router.call(slot, call).await?;
             page.topics.extend(topics);
             page.topics.sort();
             page.more |= more || page.topics.len() > limit;
             page.topics.truncate(limit);
-            slot = slots.end;
+            slot = next_slot;
         }
         Ok(page)
     }
@@ -120,8 +114,16 @@ impl Broker {
         Arc::new(self.clone())
     }
 
-    /// Whether every topic can be served, or why not.
+    pub fn cluster(&self) -> Cluster {
+        Cluster { context: self.context.clone(), router: self.router.clone() }
+    }
+
+    /// Whether this node is in its cluster and, if it is a broker, has a way to every topic; or why not.
     pub fn readiness(&self) -> Result<()> {
-        self.router.readiness()
+        match self.context.roster().view.alive.get(&self.context.node) {
+            None => Err(Error::unavailable("the node has not joined its cluster yet")),
+            Some((record, _)) if !record.roles.contains(&Role::Broker) => Ok(()),
+            Some(_) => self.router.check_all_routed().map_err(|error| Error::unavailable(error.message)),
+        }
     }
 }

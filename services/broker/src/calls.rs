@@ -3,50 +3,79 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use esker_rpc::Service;
 use esker_types::{
-    ConfigChange, Namespace, Offset, Position, ProducerName, Result, TopicFiles, TopicInfo, TopicName, TopicPage,
+    ConfigChange, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicFiles, TopicInfo, TopicName,
+    TopicPage,
 };
+use futures::TryFutureExt;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use crate::router::Router;
 use crate::shard::{ColdSnapshot, Fetched, Resolved, Shard};
 use crate::state::rows::TopicRef;
 
-pub(crate) trait ShardCall: Send + Sync {
-    type Reply: Send;
+pub(crate) trait ShardCall: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Its method on the wire; see `esker_rpc::Method` before changing a call or its reply.
+    const ID: u16;
+    /// Whether it may be made again when its answer was lost.
+    const REPEATABLE: bool;
+
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
 
     fn run(&self, shard: &Shard) -> impl Future<Output = Result<Self::Reply>> + Send;
 }
 
+const REPEATABLE: bool = true;
+const ONCE: bool = false;
+
 macro_rules! shard_calls {
-    ($($name:ident { $($field:ident: $type:ty),* } -> $reply:ty = |$shard:ident| $body:expr;)*) => {$(
-        pub(crate) struct $name {
-            $(pub $field: $type),*
-        }
-
-        impl ShardCall for $name {
-            type Reply = $reply;
-
-            async fn run(&self, $shard: &Shard) -> Result<$reply> {
-                let Self { $($field),* } = self;
-                $body.await
+    ($($id:literal $repeatable:ident $name:ident { $($field:ident: $type:ty),* } -> $reply:ty = |$shard:ident| $body:expr;)*) => {
+        $(
+            #[derive(Serialize, Deserialize)]
+            pub(crate) struct $name {
+                $(pub $field: $type),*
             }
+
+            impl ShardCall for $name {
+                const ID: u16 = $id;
+                const REPEATABLE: bool = $repeatable;
+
+                type Reply = $reply;
+
+                async fn run(&self, $shard: &Shard) -> Result<$reply> {
+                    let Self { $($field),* } = self;
+                    $body.await
+                }
+            }
+        )*
+
+        pub(crate) fn serve_all(router: &Router, service: &mut Service) {
+            $(router.serve::<$name>(service);)*
         }
-    )*};
+    };
 }
 
 shard_calls! {
-    Configure { name: TopicName, change: ConfigChange } -> TopicInfo = |shard| shard.configure(name, change);
-    Describe { name: TopicName } -> TopicInfo = |shard| shard.describe(name);
-    Delete { name: TopicName } -> () = |shard| shard.delete(name);
-    List { namespace: Namespace, after: Option<TopicName>, limit: usize } -> TopicPage
-        = |shard| shard.list(namespace, after.as_ref(), *limit);
-    NextSequence { name: TopicName, producer: ProducerName } -> u64 = |shard| shard.next_sequence(name, producer);
-    Offload { name: TopicName } -> TopicInfo = |shard| shard.offload(name);
-    Files { name: TopicName } -> TopicFiles = |shard| shard.files(name);
-    Resolve { name: TopicName, topic: Option<TopicRef>, position: Position } -> Resolved
+    20 REPEATABLE Configure { name: TopicName, change: ConfigChange } -> TopicInfo
+        = |shard| shard.configure(name, change);
+    21 REPEATABLE Describe { name: TopicName } -> TopicInfo = |shard| shard.describe(name);
+    22 ONCE Delete { name: TopicName } -> () = |shard| shard.delete(name);
+    // Also gives the slot after the shard's last, where a listing of all shards goes on.
+    23 REPEATABLE List { namespace: Namespace, after: Option<TopicName>, limit: usize } -> (TopicPage, Slot)
+        = |shard| shard.list(namespace, after.as_ref(), *limit).map_ok(|page| (page, shard.slots.end));
+    24 REPEATABLE NextSequence { name: TopicName, producer: ProducerName } -> u64
+        = |shard| shard.next_sequence(name, producer);
+    25 REPEATABLE Offload { name: TopicName } -> TopicInfo = |shard| shard.offload(name);
+    26 REPEATABLE Files { name: TopicName } -> TopicFiles = |shard| shard.files(name);
+    27 REPEATABLE Resolve { name: TopicName, topic: Option<TopicRef>, position: Position } -> Resolved
         = |shard| shard.resolve(name, *topic, *position);
-    Fetch { name: TopicName, topic: TopicRef, offsets: Range<Offset>, max_bytes: u64 } -> Fetched
+    28 REPEATABLE Fetch { name: TopicName, topic: TopicRef, offsets: Range<Offset>, max_bytes: u64 } -> Fetched
         = |shard| shard.fetch(name, *topic, offsets.clone(), *max_bytes);
-    WaitPast { name: TopicName, topic: TopicRef, offset: Offset, patience: Duration } -> Offset
+    29 REPEATABLE WaitPast { name: TopicName, topic: TopicRef, offset: Offset, patience: Duration } -> Offset
         = |shard| shard.wait_past(name, *topic, *offset, *patience);
-    Snapshot { name: TopicName } -> ColdSnapshot = |shard| shard.snapshot(name);
+    30 REPEATABLE Snapshot { name: TopicName } -> ColdSnapshot = |shard| shard.snapshot(name);
+    31 REPEATABLE OffloadAll {} -> () = |shard| shard.offload_all();
+    32 ONCE Split {} -> ShardId = |shard| shard.split();
 }

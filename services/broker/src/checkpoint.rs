@@ -1,10 +1,12 @@
 //! A shard's rows in the bucket, in SlateDB. Reads see only what is durable there.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use esker_types::{Error, Result, ShardId};
+use esker_cold::Bucket;
+use esker_types::{Error, Result, ShardId, Timestamp};
 use slatedb::admin::Admin;
 use slatedb::config::{
     CloseOptions, CompactionWorkerOptions, CompactorOptions, DurabilityLevel, GarbageCollectorDirectoryOptions,
@@ -15,7 +17,6 @@ use slatedb::db_cache::foyer::{FoyerCache, FoyerCacheOptions};
 use slatedb::{Db, ErrorKind, WriteBatch};
 
 use crate::Settings;
-use crate::context::Context;
 use crate::state::row::{Change, Key, KeyRange, Row};
 
 /// A write waits out a bucket outage, however long, while the shard goes on taking appends. It is reads
@@ -26,8 +27,18 @@ const LEVEL_0_TABLES: usize = 256;
 /// Every commit leaves a manifest behind, which at a high rate would soon outweigh the rows.
 const COLLECT_EVERY: Duration = Duration::from_secs(60);
 
-pub(crate) fn shared_cache(bytes: usize) -> Arc<dyn DbCache> {
-    Arc::new(FoyerCache::new_with_opts(FoyerCacheOptions { max_capacity: bytes as u64, shards: 2 }))
+/// What a node's checkpoints share.
+pub(crate) struct Checkpoints {
+    bucket: Bucket,
+    cache: Arc<dyn DbCache>,
+    settings: Settings,
+}
+
+impl Checkpoints {
+    pub(crate) fn new(bucket: Bucket, settings: &Settings) -> Self {
+        let options = FoyerCacheOptions { max_capacity: settings.checkpoint_memory() as u64, shards: 2 };
+        Self { bucket, cache: Arc::new(FoyerCache::new_with_opts(options)), settings: settings.clone() }
+    }
 }
 
 fn directory(shard: ShardId) -> String {
@@ -44,6 +55,15 @@ async fn within<T>(patience: Duration, work: impl Future<Output = Result<T, slat
     outcome.map_err(|_| Error::unavailable(format!("the bucket has not answered for {patience:?}")))?.map_err(failed)
 }
 
+/// Closes the database even when its owner is dropped half-way, or its compactor would run on.
+impl Drop for Checkpoint {
+    fn drop(&mut self) {
+        if let (None, Ok(runtime)) = (self.db.status().close_reason, tokio::runtime::Handle::try_current()) {
+            runtime.spawn(self.closing());
+        }
+    }
+}
+
 /// SlateDB's own fencing counter. Opening fails if anyone has opened the checkpoint since it was read.
 pub(crate) struct WriterEpoch(u64);
 
@@ -53,18 +73,18 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) async fn writer_epoch(context: &Context, shard: ShardId) -> Result<WriterEpoch> {
-        let admin = Admin::builder(directory(shard), context.bucket.store()).build();
-        let manifest = within(context.settings.patience, admin.read_manifest(None)).await?;
+    pub(crate) async fn writer_epoch(all: &Checkpoints, shard: ShardId) -> Result<WriterEpoch> {
+        let admin = Admin::builder(directory(shard), all.bucket.store()).build();
+        let manifest = within(all.settings.patience, admin.read_manifest(None)).await?;
         Ok(WriterEpoch(manifest.map_or(0, |manifest| manifest.writer_epoch())))
     }
 
-    pub(crate) async fn open(context: &Context, shard: ShardId, expected: WriterEpoch) -> Result<Self> {
-        let builder = Db::builder(directory(shard), context.bucket.store())
-            .with_settings(settings(context))
-            .with_db_cache(context.checkpoint_cache.clone(), shard.0)
+    pub(crate) async fn open(all: &Checkpoints, shard: ShardId, expected: WriterEpoch) -> Result<Self> {
+        let builder = Db::builder(directory(shard), all.bucket.store())
+            .with_settings(settings(all))
+            .with_db_cache(all.cache.clone(), shard.0)
             .with_expected_epoch(expected.0);
-        let patience = context.settings.patience;
+        let patience = all.settings.patience;
         Ok(Self { db: within(3 * patience, builder.build()).await?, patience })
     }
 
@@ -80,7 +100,12 @@ impl Checkpoint {
     }
 
     /// The first `limit` rows in the range, as of one moment.
-    pub(crate) async fn scan_bytes(&self, keys: std::ops::Range<Bytes>, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+    pub(crate) async fn scan_bytes(&self, keys: Range<Bytes>, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+        Ok(self.scan_rows(keys, limit).await?.into_iter().filter_map(|row| Some((row.key, row.value?))).collect())
+    }
+
+    /// The same, as the changes that would write those rows again.
+    pub(crate) async fn scan_rows(&self, keys: Range<Bytes>, limit: usize) -> Result<Vec<Change>> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
@@ -95,7 +120,8 @@ impl Checkpoint {
         while rows.len() < limit
             && let Some(row) = within(self.patience, scan.next()).await?
         {
-            rows.push((row.key, row.value));
+            let expires = row.expire_ts.map(|millis| Timestamp(millis.saturating_mul(1000)));
+            rows.push(Change { key: row.key, value: Some(row.value), expires });
         }
         Ok(rows)
     }
@@ -131,11 +157,16 @@ impl Checkpoint {
 
     pub(crate) async fn close(&self) {
         const WAIT: Duration = Duration::from_secs(2);
-        let db = self.db.clone();
         // With the bucket away this may outlast the wait; it ends when the bucket is back.
-        let closing = tokio::spawn(async move { db.close_with_options(CloseOptions { flush_type: None }).await });
-        if let Ok(Ok(Err(error))) = tokio::time::timeout(WAIT, closing).await {
-            tracing::debug!(%error, "closing the checkpoint");
+        let _ = tokio::time::timeout(WAIT, tokio::spawn(self.closing())).await;
+    }
+
+    fn closing(&self) -> impl Future<Output = ()> + use<> {
+        let db = self.db.clone();
+        async move {
+            if let Err(error) = db.close_with_options(CloseOptions { flush_type: None }).await {
+                tracing::debug!(%error, "closing the checkpoint");
+            }
         }
     }
 }
@@ -146,9 +177,9 @@ fn poll_interval(settings: &Settings) -> Duration {
     by_size.min(settings.segment_age / 4).clamp(Duration::from_secs(1), Duration::from_secs(30))
 }
 
-fn settings(context: &Context) -> slatedb::Settings {
-    let poll_interval = poll_interval(&context.settings);
-    let memory = context.settings.checkpoint_memory().max(1 << 20);
+fn settings(all: &Checkpoints) -> slatedb::Settings {
+    let poll_interval = poll_interval(&all.settings);
+    let memory = all.settings.checkpoint_memory().max(1 << 20);
     let worker = CompactionWorkerOptions {
         max_concurrent_compactions: 1,
         max_subcompactions: 1,
@@ -169,7 +200,7 @@ fn settings(context: &Context) -> slatedb::Settings {
         ..CompactorOptions::default()
     };
     // A local directory has no conditional overwrite; its lock keeps stale writers out instead.
-    let boundary_files_enabled = !context.bucket.is_local();
+    let boundary_files_enabled = !all.bucket.is_local();
     let promptly =
         GarbageCollectorDirectoryOptions { interval: Some(COLLECT_EVERY), min_age: COLLECT_EVERY, dry_run: false };
     let collector = GarbageCollectorOptions {

@@ -4,25 +4,25 @@ use std::sync::Arc;
 
 use esker_cold::{Bucket, ColdReader, ColdWriter};
 use esker_metadata::Metadata;
-use esker_replication::Quorum;
 use esker_types::{NodeId, Timestamp};
-use slatedb::db_cache::DbCache;
 use tokio::sync::watch;
 
 use crate::Settings;
+use crate::checkpoint::Checkpoints;
 use crate::metrics::Metrics;
 use crate::roster::Roster;
 
 pub(crate) struct Context {
     pub node: NodeId,
+    /// How many times the cluster has been restored from its bucket.
+    pub incarnation: u64,
     pub settings: Settings,
-    pub quorum: Quorum,
     pub metadata: Metadata,
     pub roster: watch::Receiver<Arc<Roster>>,
     pub bucket: Bucket,
     pub cold_writer: ColdWriter,
     pub cold_reader: ColdReader,
-    pub checkpoint_cache: Arc<dyn DbCache>,
+    pub checkpoints: Checkpoints,
     pub metrics: Metrics,
 }
 

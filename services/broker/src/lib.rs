@@ -2,28 +2,29 @@
 //!
 //! Adapters use [`Broker`] and [`Cursor`] alone. Behind them a request is routed to its topic's `shard`, which
 //! keeps its `state` in the log and in a `checkpoint`, and whose `tiering` tasks move records to the bucket.
+//! A [`Node`] starts all of it, and `cluster` decides which shards it owns.
 
-mod bootstrap;
 mod broker;
 mod calls;
 mod checkpoint;
+mod cluster;
 mod context;
 mod cursor;
 mod metrics;
+mod node;
 mod request_memory;
 mod roster;
 mod router;
 mod settings;
 mod shard;
-mod standalone;
 mod state;
-mod supervisor;
 mod tables;
 mod tiering;
 
 pub use broker::{Append, Broker, PendingAppend};
+pub use cluster::Cluster;
 pub use cursor::{Bookmark, Budget, Cursor};
 pub use esker_cold::query;
+pub use node::{Joining, Node, NodeConfig, RestoreTarget, RestoredTopic, restore};
 pub use request_memory::Reservation;
 pub use settings::{Clock, Settings};
-pub use standalone::{Standalone, StandaloneConfig};

@@ -18,6 +18,7 @@ pub(crate) struct Metrics {
     pub offload_failures: Counter,
     pub merged_files: Counter,
     pub deleted_objects: Counter,
+    pub repaired_bytes: Counter,
     pub shards_owned: Gauge,
     pub takeovers: Counter,
 }
@@ -38,6 +39,7 @@ impl Metrics {
             offload_failures: Counter::default(),
             merged_files: Counter::default(),
             deleted_objects: Counter::default(),
+            repaired_bytes: Counter::default(),
             shards_owned: Gauge::default(),
             takeovers: Counter::default(),
         }
@@ -55,6 +57,7 @@ impl Metrics {
             ("offload_failures", "Offload attempts that failed and will be repeated", &self.offload_failures),
             ("merged_files", "Small or shared runs rewritten into larger files", &self.merged_files),
             ("deleted_objects", "Replaced, orphaned and deleted files removed from the bucket", &self.deleted_objects),
+            ("repaired_bytes", "Bytes copied between bookies to restore a lost copy", &self.repaired_bytes),
             ("takeovers", "Shards opened by this broker", &self.takeovers),
         ];
         for (name, help, counter) in counters {

@@ -1,27 +1,38 @@
-//! The bookies that are up, and how to reach them.
+//! The cluster as last seen, and how to reach its nodes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use esker_bookie::{Bookie, Offloader};
+use esker_metadata::ClusterView;
 use esker_replication::{BookieError, Read, Write, Written};
+use esker_rpc::Peer;
 use esker_types::{Error, ErrorCode, NodeId};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 
+/// A bookie. One whose lease has lapsed is still tried, last: it may be cut off from the metadata store alone.
 #[derive(Clone)]
 pub(crate) struct Member {
     pub zone: String,
+    pub alive: bool,
     pub takes_segments: bool,
     pub bookie: Arc<dyn Bookie>,
     pub offloader: Arc<dyn Offloader>,
 }
 
-#[derive(Clone, Default)]
+impl Member {
+    pub(crate) fn new(bookie: Arc<dyn Bookie>, offloader: Arc<dyn Offloader>) -> Self {
+        Self { zone: String::new(), alive: true, takes_segments: true, bookie, offloader }
+    }
+}
+
 pub(crate) struct Roster {
+    pub view: Arc<ClusterView>,
     pub members: BTreeMap<NodeId, Member>,
-    /// Set while the metadata store is away; `members` is then the last that was known.
+    pub peers: BTreeMap<NodeId, Arc<Peer>>,
+    /// Set while the metadata store is away; the rest is then the last that was known.
     pub stale: bool,
 }
 
@@ -30,6 +41,10 @@ fn absent(node: NodeId) -> BookieError {
 }
 
 impl Roster {
+    pub(crate) fn empty(view: ClusterView) -> Self {
+        Self { view: Arc::new(view), members: BTreeMap::new(), peers: BTreeMap::new(), stale: true }
+    }
+
     pub(crate) fn write(&self, node: NodeId, write: Write) -> BoxFuture<'static, Written> {
         match self.members.get(&node) {
             Some(member) => member.bookie.write(write),
@@ -51,7 +66,9 @@ impl Roster {
         attempt: impl Fn(Member) -> F,
     ) -> Result<T, Error> {
         let mut failures = Vec::new();
-        for &node in bookies {
+        let mut bookies = bookies.to_vec();
+        bookies.sort_by_key(|node| !self.members.get(node).is_some_and(|member| member.alive));
+        for node in bookies {
             let outcome = match self.members.get(&node) {
                 Some(member) => attempt(member.clone()).await,
                 None => Err(Error::unavailable("it is not up")),

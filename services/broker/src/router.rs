@@ -1,25 +1,54 @@
-//! Takes a request to the shard that holds its topic, waiting out a change of owner.
+//! Takes a request to the owner of its topic's shard, here or on another broker, waiting out a change of owner.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use esker_types::{Error, Result, Slot};
+use esker_rpc::{CallError, Method, Peer, Service};
+use esker_types::{Appended, Error, Result, Slot, TopicName};
+use futures::FutureExt;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use crate::calls::ShardCall;
-use crate::shard::{Shard, is_moving};
+use crate::shard::{PreparedAppend, Shard, is_moving, moving};
+use crate::{Append, PendingAppend};
+
+/// How often to ask again an owner that is still opening the shard; a change of owner is noticed at once.
+const ASK_AGAIN: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub(crate) enum Destination {
     Local(Arc<Shard>),
+    Remote(Arc<Peer>),
     /// With the reason.
     Nowhere(Error),
 }
 
-/// Covers every slot once, in order.
-pub(crate) type Routes = Vec<(Range<Slot>, Destination)>;
+pub(crate) struct Routes {
+    /// Covers every slot once, in order, or is empty before the first view.
+    pub shards: Vec<(Range<Slot>, Destination)>,
+    /// Past this, another broker may have taken a local shard without this one having heard.
+    pub trusted_until: Instant,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Forwarded<C>(Slot, C);
+
+impl<C: ShardCall> Method for Forwarded<C> {
+    const ID: u16 = C::ID;
+    type Reply = Result<C::Reply>;
+}
+
+/// Accepted once it has its place in the topic, and answered once it is durable.
+#[derive(Serialize, Deserialize)]
+struct ForwardedAppend(TopicName, Append);
+
+impl Method for ForwardedAppend {
+    const ID: u16 = 11;
+    type Reply = Result<Appended>;
+}
 
 #[derive(Clone)]
 pub(crate) struct Router {
@@ -32,44 +61,129 @@ impl Router {
         Self { routes, patience }
     }
 
-    /// The slots of the shard that holds `slot`.
-    pub(crate) fn slots_with(&self, slot: Slot) -> Option<Range<Slot>> {
-        self.routes.borrow().iter().map(|(slots, _)| slots).find(|slots| slots.contains(&slot)).cloned()
+    pub(crate) fn local_shards(&self) -> Vec<Arc<Shard>> {
+        let local = |(_, destination): &(_, Destination)| {
+            if let Destination::Local(shard) = destination { Some(shard.clone()) } else { None }
+        };
+        self.routes.borrow().shards.iter().filter_map(local).collect()
     }
 
-    pub(crate) fn readiness(&self) -> Result<()> {
-        self.routes.borrow().iter().try_for_each(|(_, destination)| match destination {
-            Destination::Local(_) => Ok(()),
-            Destination::Nowhere(reason) => Err(Error::unavailable(reason.message.clone())),
+    /// Why some shard has no owner that this node can ask, if so.
+    pub(crate) fn check_all_routed(&self) -> Result<()> {
+        let routes = self.routes.borrow();
+        routes.shards.first().ok_or_else(|| Error::unavailable("the node is starting"))?;
+        routes.shards.iter().try_for_each(|(_, destination)| match destination {
+            Destination::Nowhere(reason) => Err(reason.clone()),
+            _ => Ok(()),
         })
     }
 
     pub(crate) async fn call<C: ShardCall>(&self, slot: Slot, call: C) -> Result<C::Reply> {
-        let call = &call;
-        self.route(slot, |shard| async move { call.run(&shard).await }).await
+        let forwarded = &Forwarded(slot, call);
+        let attempt = |peer: Option<Arc<Peer>>| async move {
+            match peer {
+                None => forwarded.1.run(&*self.local(slot).await?).await,
+                Some(peer) => peer.call(forwarded).reply().await.map_err(|error| unanswered(error, C::REPEATABLE))?,
+            }
+        };
+        self.route(slot, attempt).await
     }
 
-    pub(crate) async fn route<T, F: Future<Output = Result<T>>>(
+    /// Returns once the append has its place in the topic.
+    pub(crate) async fn submit(&self, name: &TopicName, append: Append) -> Result<PendingAppend> {
+        let forwarded = &ForwardedAppend(name.clone(), append);
+        let attempt = |peer: Option<Arc<Peer>>| async move {
+            let Some(peer) = peer else { return self.submit_here(name, forwarded.1.clone()).await };
+            let mut call = peer.call(forwarded);
+            let accepted = call.accepted().await;
+            let outcome = call.reply().map(|reply| reply.map_err(|error| unanswered(error, false))?);
+            Ok(if accepted { outcome.boxed() } else { std::future::ready(Ok(outcome.await?)).boxed() })
+        };
+        self.route(name.slot(), attempt).await
+    }
+
+    async fn submit_here(&self, name: &TopicName, append: Append) -> Result<PendingAppend> {
+        let shard = self.local(name.slot()).await?;
+        Ok(shard.append(name, &PreparedAppend::new(append)?).await?.durable().boxed())
+    }
+
+    /// `attempt` gets the owner, or `None` if that is this broker.
+    async fn route<T, F: Future<Output = Result<T>>>(
         &self,
         slot: Slot,
-        attempt: impl Fn(Arc<Shard>) -> F,
+        attempt: impl Fn(Option<Arc<Peer>>) -> F,
     ) -> Result<T> {
         let mut routes = self.routes.clone();
         let mut deadline = None;
         loop {
-            let route = routes.borrow_and_update().iter().find(|(slots, _)| slots.contains(&slot)).cloned();
-            let error = match route.map(|(_, destination)| destination) {
-                Some(Destination::Local(shard)) => match attempt(shard).await {
-                    Err(error) if is_moving(&error) => error,
-                    outcome => return outcome,
-                },
-                Some(Destination::Nowhere(reason)) => reason,
-                None => Error::unavailable("no shard holds the topic yet"),
+            let destination = routes.borrow_and_update().destination(slot);
+            let outcome = match destination {
+                Destination::Local(_) => attempt(None).await,
+                Destination::Remote(peer) => attempt(Some(peer)).await,
+                Destination::Nowhere(reason) => Err(Error { message: reason.message, ..moving() }),
+            };
+            let reason = match outcome {
+                Err(error) if is_moving(&error) => error.message,
+                outcome => return outcome,
             };
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.patience);
-            if !matches!(timeout_at(deadline, routes.changed()).await, Ok(Ok(()))) {
-                return Err(Error::unavailable(error.message));
+            if Instant::now() >= deadline || matches!(timeout(ASK_AGAIN, routes.changed()).await, Ok(Err(_))) {
+                return Err(Error::unavailable(reason));
             }
         }
+    }
+
+    /// The slot's shard, if this broker owns it. Without a lease to say so, the bookies are asked.
+    async fn local(&self, slot: Slot) -> Result<Arc<Shard>> {
+        let (destination, trusted_until) = {
+            let routes = self.routes.borrow();
+            (routes.destination(slot), routes.trusted_until)
+        };
+        let shard = match destination {
+            Destination::Local(shard) if shard.slots.contains(&slot) => shard,
+            Destination::Nowhere(reason) => return Err(Error { message: reason.message, ..moving() }),
+            _ => return Err(moving()),
+        };
+        if Instant::now() > trusted_until {
+            shard.confirm_ownership().await?;
+        }
+        Ok(shard)
+    }
+
+    /// A forwarded request is never forwarded again: its sender waits for the new owner instead.
+    pub(crate) fn serve_appends(&self, service: &mut Service) {
+        let router = self.clone();
+        service.handle(move |ForwardedAppend(name, append), acceptance| {
+            let router = router.clone();
+            async move {
+                let pending = router.submit_here(&name, append).await?;
+                acceptance.accept();
+                pending.await
+            }
+        });
+    }
+
+    pub(crate) fn serve<C: ShardCall>(&self, service: &mut Service) {
+        let router = self.clone();
+        service.handle(move |Forwarded::<C>(slot, call), _| {
+            let router = router.clone();
+            async move { call.run(&*router.local(slot).await?).await }
+        });
+    }
+}
+
+impl Routes {
+    fn destination(&self, slot: Slot) -> Destination {
+        let route = self.shards.get(self.shards.partition_point(|(slots, _)| slots.end <= slot));
+        route.map_or_else(|| Destination::Nowhere(Error::unavailable("the node is starting")), |(_, to)| to.clone())
+    }
+}
+
+fn unanswered(error: CallError, repeatable: bool) -> Error {
+    match error {
+        CallError::Unknown(why) if !repeatable => {
+            Error::outcome_unknown(format!("the write may or may not have been stored: {why}"))
+        }
+        error => Error { message: format!("the shard's owner does not answer: {error}"), ..moving() },
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use esker_broker::{Settings, Standalone, StandaloneConfig};
+use esker_broker::{Node, NodeConfig, Settings};
 use esker_http::Api;
 use esker_sql::{SqlConfig, SqlEngine};
 use esker_types::limits::{KIB, MIB};
@@ -89,7 +89,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     let settings =
         Settings { segment_size, segment_age, merge_after, memory, cache_size, journal_size, ..Settings::default() };
     let shutdown = shutdown_on_signal()?;
-    let config = StandaloneConfig { data_dir, bucket_url: bucket, settings };
+    let config = NodeConfig { data_dir, bucket_url: bucket, settings };
     let Some(server) = shutdown.run_until_cancelled(Server::start(config, &listen)).await.transpose()? else {
         return Ok(());
     };
@@ -114,13 +114,13 @@ fn shutdown_on_signal() -> anyhow::Result<CancellationToken> {
 
 pub struct Server {
     pub url: String,
-    node: Standalone,
+    node: Node,
     listener: TcpListener,
     api: Api,
 }
 
 impl Server {
-    pub async fn start(config: StandaloneConfig, listen: &str) -> anyhow::Result<Self> {
+    pub async fn start(config: NodeConfig, listen: &str) -> anyhow::Result<Self> {
         let cannot_listen = || format!("cannot listen on {listen}; choose another address with --listen");
         let listener = TcpListener::bind(listen).await.with_context(cannot_listen)?;
         let sql = SqlConfig {
@@ -128,7 +128,7 @@ impl Server {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             spill_directory: Some(config.data_dir.join("spill")),
         };
-        let node = Standalone::open(config).await?;
+        let node = Node::standalone(config).await?;
         let sql = SqlEngine::new(node.cold_reader(), sql);
         let mut registry = Registry::with_prefix("esker");
         node.register_metrics(&mut registry);

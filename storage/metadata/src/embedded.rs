@@ -2,30 +2,64 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use esker_types::{Error, Result};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
+use tokio::sync::watch;
 
-use crate::{Entry, MetadataStore, Revision, Transaction};
+use crate::{Entry, Lease, MetadataStore, Revision, Transaction};
 
 const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
 const LAST_REVISION: TableDefinition<(), u64> = TableDefinition::new("last_revision");
+const LEASED_KEYS: TableDefinition<&str, i64> = TableDefinition::new("leased_keys");
 const CACHE_BYTES: usize = 1 << 20;
 
+/// Only one process can have it open, so a lease lasts until it is revoked or that process ends.
 #[derive(Clone)]
 pub struct EmbeddedStore {
     path: PathBuf,
     /// redb refuses all work after an I/O error, such as a full disk, until it is opened again.
     database: Arc<Mutex<Option<Database>>>,
+    leases: Arc<Mutex<Vec<Lease>>>,
+    changed: watch::Sender<()>,
 }
 
 impl EmbeddedStore {
     pub async fn open(path: &Path) -> Result<Self> {
-        let store = Self { path: path.to_owned(), database: Arc::default() };
-        store.with_database(|_| Ok(())).await?;
+        let store = Self {
+            path: path.to_owned(),
+            database: Arc::default(),
+            leases: Arc::default(),
+            changed: watch::Sender::new(()),
+        };
+        store.end_leases(None).await?;
         Ok(store)
+    }
+
+    /// Deletes the keys of one lease, or of all.
+    async fn end_leases(&self, only: Option<Lease>) -> Result<()> {
+        self.with_database(move |database| {
+            let mut delete = Vec::new();
+            for leased in database.begin_read()?.open_table(LEASED_KEYS)?.iter()? {
+                let (key, lease) = leased?;
+                if only.is_none_or(|only| only.0 == lease.value()) {
+                    delete.push(key.value().to_owned());
+                }
+            }
+            if delete.is_empty() {
+                Ok(None)
+            } else {
+                apply(database, &Transaction { delete, ..Transaction::default() })
+            }
+        })
+        .await?;
+        self.changed.send_replace(());
+        Ok(())
     }
 
     async fn with_database<T: Send + 'static>(
@@ -47,9 +81,10 @@ impl EmbeddedStore {
 
 fn open_database(path: &Path) -> Result<Database, redb::Error> {
     let database = Database::builder().set_cache_size(CACHE_BYTES).create(path)?;
-    if database.begin_read()?.open_table(ENTRIES).is_err() {
+    if database.begin_read()?.open_table(LEASED_KEYS).is_err() {
         let transaction = database.begin_write()?;
         transaction.open_table(ENTRIES)?;
+        transaction.open_table(LEASED_KEYS)?;
         transaction.commit()?;
     }
     if let Some(directory) = path.parent() {
@@ -74,11 +109,18 @@ fn apply(database: &Database, change: &Transaction) -> Result<Option<Revision>, 
         let mut last = transaction.open_table(LAST_REVISION)?;
         let revision = last.get(())?.map_or(0, |found| found.value()) + 1;
         last.insert((), revision)?;
+        let mut leased_keys = transaction.open_table(LEASED_KEYS)?;
         for (key, value) in &change.put {
             entries.insert(key.as_str(), (revision, value.as_slice()))?;
+            leased_keys.remove(key.as_str())?;
+        }
+        for (key, value, lease) in &change.put_leased {
+            entries.insert(key.as_str(), (revision, value.as_slice()))?;
+            leased_keys.insert(key.as_str(), lease.0)?;
         }
         for key in &change.delete {
             entries.remove(key.as_str())?;
+            leased_keys.remove(key.as_str())?;
         }
         revision
     };
@@ -115,6 +157,36 @@ impl MetadataStore for EmbeddedStore {
     }
 
     async fn commit(&self, transaction: Transaction) -> Result<Option<Revision>> {
-        self.with_database(move |database| apply(database, &transaction)).await
+        if transaction.put_leased.iter().any(|(_, _, lease)| !self.leases.lock().contains(lease)) {
+            return Err(Error::unavailable("the lease has ended"));
+        }
+        // Told by the thread that commits, so that a caller who stops waiting hides no change.
+        let changed = self.changed.clone();
+        self.with_database(move |database| apply(database, &transaction).inspect(|_| changed.send_replace(()))).await
+    }
+
+    fn watch(&self) -> BoxStream<'static, Result<Vec<Entry>>> {
+        let mut changed = self.changed.subscribe();
+        changed.mark_changed();
+        let next = |(store, mut changed): (Self, watch::Receiver<()>)| async move {
+            let _ = changed.changed().await;
+            Ok(Some((store.list("").await?, (store, changed))))
+        };
+        stream::try_unfold((self.clone(), changed), next).boxed()
+    }
+
+    async fn grant(&self, _: Duration) -> Result<Lease> {
+        let lease = Lease(rand::random());
+        self.leases.lock().push(lease);
+        Ok(lease)
+    }
+
+    async fn renew(&self, lease: Lease) -> Result<bool> {
+        Ok(self.leases.lock().contains(&lease))
+    }
+
+    async fn revoke(&self, lease: Lease) -> Result<()> {
+        self.leases.lock().retain(|held| *held != lease);
+        self.end_leases(Some(lease)).await
     }
 }

@@ -1,23 +1,18 @@
-//! The cluster's records by type, and the conditional updates that decide who owns a shard.
+//! The cluster's records by type, and the updates that concern the cluster and its nodes.
 
 use std::sync::Arc;
 
-use esker_replication::Chain;
-use esker_types::{Error, NodeId, Result, ShardId};
+use esker_replication::Quorum;
+use esker_types::{Error, NodeId, Result, Role};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 
 use crate::records::{decode, encode};
-use crate::{ClusterRecord, MetadataStore, Revision, ShardRecord, Transaction};
-
-const CLUSTER: &str = "cluster";
-const SHARDS: &str = "shards/";
-
-fn shard_key(shard: ShardId) -> String {
-    format!("{SHARDS}{shard}")
-}
+use crate::{ClusterRecord, ClusterView, Lease, MetadataStore, NodeRecord, Revision, ShardRecord, Transaction, keys};
 
 #[derive(Clone)]
 pub struct Metadata {
-    store: Arc<dyn MetadataStore>,
+    pub store: Arc<dyn MetadataStore>,
 }
 
 impl Metadata {
@@ -25,87 +20,73 @@ impl Metadata {
         Self { store }
     }
 
-    pub async fn cluster(&self) -> Result<Option<ClusterRecord>> {
-        self.store.get(CLUSTER).await?.map(|entry| decode(CLUSTER, &entry.value)).transpose()
+    /// `None` if no cluster has been created.
+    pub async fn view(&self) -> Result<Option<ClusterView>> {
+        let entries = self.store.list("").await?;
+        entries.iter().any(|entry| entry.key == keys::CLUSTER).then(|| ClusterView::decode(&entries)).transpose()
+    }
+
+    /// See [`MetadataStore::watch`].
+    pub fn watch(&self) -> BoxStream<'static, Result<ClusterView>> {
+        self.store.watch().map(|entries| ClusterView::decode(&entries?)).boxed()
     }
 
     /// Does nothing, and gives `false`, if there is a cluster already.
     pub async fn create_cluster(&self, cluster: &ClusterRecord, shards: &[ShardRecord]) -> Result<bool> {
-        let mut put = vec![(CLUSTER.to_owned(), encode(cluster)?)];
+        let mut put = vec![(keys::CLUSTER.to_owned(), encode(cluster)?)];
         for shard in shards {
-            put.push((shard_key(shard.id), encode(shard)?));
+            put.push((keys::of(keys::SHARDS, shard.id), encode(shard)?));
         }
-        let transaction = Transaction { expect: vec![(CLUSTER.to_owned(), None)], put, ..Transaction::default() };
-        Ok(self.store.commit(transaction).await?.is_some())
+        let expect = vec![(keys::CLUSTER.to_owned(), None)];
+        Ok(self.store.commit(Transaction { expect, put, ..Transaction::default() }).await?.is_some())
     }
 
-    pub async fn shards(&self) -> Result<Vec<ShardRecord>> {
-        self.store.list(SHARDS).await?.iter().map(|entry| decode(&entry.key, &entry.value)).collect()
-    }
-
-    async fn shard(&self, shard: ShardId) -> Result<(ShardRecord, Revision)> {
-        let entry = self.store.get(&shard_key(shard)).await?;
-        let entry = entry.ok_or_else(|| Error::unavailable(format!("shard {shard} is not in the metadata store")))?;
-        Ok((decode(&entry.key, &entry.value)?, entry.revision))
-    }
-
-    async fn replace_shard(&self, record: &ShardRecord, revision: Revision) -> Result<Option<Revision>> {
-        let key = shard_key(record.id);
-        let expect = vec![(key.clone(), Some(revision))];
-        self.store.commit(Transaction { expect, put: vec![(key, encode(record)?)], ..Transaction::default() }).await
-    }
-
-    /// Makes `node` the owner under the next epoch, if `claimable` holds for the record as it then stands.
-    pub async fn claim(
-        &self,
-        shard: ShardId,
-        node: NodeId,
-        claimable: impl Fn(&ShardRecord) -> bool,
-    ) -> Result<Option<Ownership>> {
+    pub async fn set_quorum(&self, pool: &str, quorum: Quorum) -> Result<()> {
         loop {
-            let (current, revision) = self.shard(shard).await?;
-            if !claimable(&current) {
-                return Ok(None);
-            }
-            let record = ShardRecord { epoch: current.epoch.next(), owner: Some(node), ..current };
-            if let Some(revision) = self.replace_shard(&record, revision).await? {
-                return Ok(Some(Ownership { metadata: self.clone(), record, revision }));
+            let entry = self.store.get(keys::CLUSTER).await?;
+            let entry = entry.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+            let mut cluster: ClusterRecord = decode(&entry.key, &entry.value)?;
+            *cluster.pools.get_mut(pool).ok_or_else(|| Error::not_found(format!("there is no pool {pool:?}")))? =
+                quorum;
+            let (expect, put) = (vec![(entry.key.clone(), Some(entry.revision))], vec![(entry.key, encode(&cluster)?)]);
+            if self.store.commit(Transaction { expect, put, ..Transaction::default() }).await?.is_some() {
+                return Ok(());
             }
         }
     }
-}
 
-/// The right to change one shard's record, which lasts until someone claims a higher epoch.
-pub struct Ownership {
-    metadata: Metadata,
-    record: ShardRecord,
-    revision: Revision,
-}
-
-impl Ownership {
-    pub fn record(&self) -> &ShardRecord {
-        &self.record
-    }
-
-    /// Gives `false` if the shard has a newer owner. After an error, call it again with the same chain.
-    pub async fn store_chain(&mut self, chain: &Chain) -> Result<bool> {
-        self.update(|record| record.chain = chain.clone()).await
-    }
-
-    async fn update(&mut self, change: impl Fn(&mut ShardRecord)) -> Result<bool> {
-        loop {
-            let mut record = self.record.clone();
-            change(&mut record);
-            if let Some(revision) = self.metadata.replace_shard(&record, self.revision).await? {
-                (self.record, self.revision) = (record, revision);
-                return Ok(true);
-            }
-            // An earlier attempt of our own may be what changed the record.
-            let (current, revision) = self.metadata.shard(self.record.id).await?;
-            if current.epoch != self.record.epoch {
-                return Ok(false);
-            }
-            (self.record, self.revision) = (current, revision);
+    /// Says that the node is alive for as long as `lease` lasts. A bookie is also remembered beyond that.
+    pub async fn register(&self, node: &NodeRecord, lease: Lease) -> Result<()> {
+        let put_leased = vec![(keys::of(keys::ALIVE, node.id), encode(node)?, lease)];
+        let mut transaction = Transaction { put_leased, ..Transaction::default() };
+        if node.roles.contains(&Role::Bookie) {
+            transaction.put.push((keys::of(keys::BOOKIES, node.id), encode(node)?));
         }
+        self.store.commit(transaction).await.map(drop)
+    }
+
+    /// Cuts short the lease of a node whose process is known to have ended, unless it has registered again.
+    pub async fn declare_dead(&self, node: NodeId, registered: Revision) -> Result<()> {
+        let key = keys::of(keys::ALIVE, node);
+        let transaction =
+            Transaction { expect: vec![(key.clone(), Some(registered))], delete: vec![key], ..Transaction::default() };
+        self.store.commit(transaction).await.map(drop)
+    }
+
+    pub async fn set_draining(&self, node: NodeId, draining: bool) -> Result<()> {
+        let (key, mut transaction) = (keys::of(keys::DRAINING, node), Transaction::default());
+        if draining {
+            transaction.put.push((key, encode(&())?));
+        } else {
+            transaction.delete.push(key);
+        }
+        self.store.commit(transaction).await.map(drop)
+    }
+
+    /// Removes every trace of a node, unless it is alive.
+    pub async fn forget(&self, node: NodeId) -> Result<()> {
+        let expect = vec![(keys::of(keys::ALIVE, node), None)];
+        let delete = vec![keys::of(keys::BOOKIES, node), keys::of(keys::DRAINING, node)];
+        self.store.commit(Transaction { expect, delete, ..Transaction::default() }).await.map(drop)
     }
 }

@@ -34,7 +34,7 @@ enum Phase {
     Recovering(Recovery),
     /// Recovery has found the end; it holds once the chain is stored.
     SealingRecovered,
-    /// No segment is open. One opens when there is something to write.
+    /// No segment is open: there are too few bookies, a write was just refused, or the log is closing.
     Idle,
     Writing(OpenSegment),
     /// Waits for the stored chain to show the last segment sealed, a new one open, or both. While `unsure`,
@@ -59,6 +59,7 @@ pub struct ShardLog {
     /// Entries neither acknowledged nor rejected, oldest first.
     unsettled: VecDeque<Bytes>,
     seal_wanted: bool,
+    closing: bool,
     metadata_reachable: bool,
     /// Why the last segment lost its quorum, if no other bookies can take over.
     refusal: Option<String>,
@@ -89,6 +90,7 @@ impl ShardLog {
             storing: None,
             unsettled: VecDeque::new(),
             seal_wanted: false,
+            closing: false,
             metadata_reachable: true,
             refusal: None,
             open_not_before: now,
@@ -112,9 +114,9 @@ impl ShardLog {
         }
     }
 
-    /// Whether every segment is sealed and nothing waits to be written or stored.
+    /// Whether the log is closed, every segment is sealed, and nothing waits to be written or stored.
     pub fn is_at_rest(&self) -> bool {
-        matches!(self.phase, Phase::Idle) && self.unsettled.is_empty() && self.stored == self.wanted
+        matches!(self.phase, Phase::Idle) && !self.wants_segment() && self.stored == self.wanted
     }
 
     /// The bookies that an unfinished takeover has not heard from.
@@ -134,6 +136,12 @@ impl ShardLog {
         }
     }
 
+    /// Applies from the next segment on, which opens at once.
+    pub fn set_quorum(&mut self, quorum: Quorum) {
+        self.seal_wanted |= quorum != self.config.quorum;
+        self.config.quorum = quorum;
+    }
+
     /// While the metadata store is away, the open segment is kept for as long as it has a quorum.
     pub fn set_metadata_reachable(&mut self, reachable: bool) {
         self.metadata_reachable = reachable;
@@ -149,6 +157,11 @@ impl ShardLog {
         self.seal_wanted |= matches!(&self.phase, Phase::Writing(open) if open.number == number);
     }
 
+    /// Writes what has been appended, seals, and opens no further segment: the log comes to rest.
+    pub fn close(&mut self) {
+        self.closing = true;
+    }
+
     /// Forgets the sealed segments below `below`, then has the bookies drop them.
     pub fn trim(&mut self, below: u64) {
         let below = below.min(self.stored.open_segment().map_or(self.stored.next_number, |open| open.number));
@@ -156,9 +169,13 @@ impl ShardLog {
         self.wanted.trimmed_below = self.wanted.trimmed_below.max(below);
     }
 
+    /// `node` is about to get entries of a sealed segment, so it must hear when that segment is trimmed.
+    pub fn begin_copy(&mut self, number: u64, node: NodeId) {
+        self.trimming.note_use(node, number);
+    }
+
     /// Records that `node` now holds a whole copy of a sealed segment.
     pub fn add_copy(&mut self, number: u64, node: NodeId) {
-        self.trimming.note_use(node, number);
         if let Some(segment) = self.wanted.segments.iter_mut().find(|s| s.number == number && s.length.is_some()) {
             segment.bookies.retain(|bookie| *bookie != node);
             segment.bookies.insert(0, node);
@@ -251,7 +268,7 @@ impl ShardLog {
             },
             Phase::Idle => match self.refusal.take() {
                 Some(reason) => self.reject(reason, now),
-                None if self.unsettled.is_empty() || now < self.open_not_before => {}
+                None if !self.wants_segment() || now < self.open_not_before => {}
                 None if self.open_next() => self.phase = Phase::Rolling { since: now, unsure: false },
                 None => {
                     let (up, needed) = (self.placement.nodes().count(), self.config.quorum.ack);
@@ -282,7 +299,7 @@ impl ShardLog {
             self.wanted.seal(open.acknowledged, open.bookies_by_progress());
             self.phase = Phase::Rolling { since: now, unsure: in_flight > 0 };
             self.seal_wanted = false;
-            if self.refusal.is_none() && !self.unsettled.is_empty() {
+            if self.refusal.is_none() && self.wants_segment() {
                 self.open_next();
             }
         } else if !roll_wanted {
@@ -305,7 +322,13 @@ impl ShardLog {
             && (open.has_failure()
                 || open.bookies().count() < write.min(healthy)
                 || open.bookies().any(|node| !self.placement.is_candidate(node)));
-        self.metadata_reachable && (self.seal_wanted || open.bytes >= self.config.segment_bytes || better_bookies)
+        let done = self.seal_wanted || open.bytes >= self.config.segment_bytes || !self.wants_segment();
+        self.metadata_reachable && (done || better_bookies)
+    }
+
+    /// A segment is kept open even with nothing to write, so that writes do not depend on the metadata store.
+    fn wants_segment(&self) -> bool {
+        !self.closing || !self.unsettled.is_empty()
     }
 
     fn open_next(&mut self) -> bool {

@@ -5,6 +5,7 @@
 
 mod append;
 mod batch;
+mod cluster;
 pub mod envelope;
 mod error;
 mod headers;
@@ -21,6 +22,7 @@ mod varint;
 
 pub use append::{Appended, IdempotencyKey, Producer, ProducerName};
 pub use batch::{Batch, BatchBuilder, Records};
+pub use cluster::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Role, ShardActivity, ShardStatus};
 pub use error::{Detail, Error, ErrorCode, Result};
 pub use headers::{HeaderList, Headers};
 pub use ids::{ClusterId, EntryId, Epoch, NodeId, ObjectId, Offset, SegmentId, ShardId, TopicId};

@@ -85,7 +85,7 @@ impl TopicReader {
                 let mut runs = fetched.cold.into_iter().take_while(|run| run.offsets.start < end).peekable();
                 let mut ahead: Option<Batches> = None;
                 'runs: while let Some(run) = runs.next() {
-                    let cold = &reader.broker.cold_reader;
+                    let cold = &reader.broker.context.cold_reader;
                     let mut batches = ahead.take().unwrap_or_else(|| cold.read(run.clone(), offsets.clone()));
                     while let Some(batch) = batches.next().await {
                         let batch = match batch {
@@ -95,7 +95,7 @@ impl TopicReader {
                             }
                             batch => batch?,
                         };
-                        reader.broker.metrics.cold_read_bytes.inc_by(batch.byte_len() as u64);
+                        reader.broker.context.metrics.cold_read_bytes.inc_by(batch.byte_len() as u64);
                         offsets.start = batch.end_offset();
                         yield batch;
                         // Only a reader that came back for more gets the next file opened for it.

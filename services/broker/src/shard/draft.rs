@@ -114,7 +114,7 @@ impl Shard {
         loop {
             let step = {
                 let mut memory = self.memory.lock();
-                if memory.closing { Err(moving().into()) } else { logic(&mut memory) }
+                if memory.stopped { Err(moving().into()) } else { logic(&mut memory) }
             };
             match step {
                 Ok(value) => return Ok(value),
@@ -144,7 +144,20 @@ impl Shard {
         sequenced.await.inspect(|_| self.writer_wakeup.notify_one())
     }
 
+    /// Succeeds only if no other broker had taken the shard when it was called: the bookies would refuse.
+    pub(crate) async fn confirm_ownership(&self) -> Result<()> {
+        let confirmed = async { self.sequence(|_| Ok(())).await?.durable().await };
+        let confirmed = tokio::time::timeout(STALL, confirmed).await.ok().and_then(Result::ok);
+        confirmed.ok_or_else(|| Error {
+            message: "neither etcd nor the bookies confirm the shard's owner".into(),
+            ..moving()
+        })
+    }
+
     fn admit(&self, memory: &ShardMemory) -> Result<()> {
+        if memory.closing {
+            return Err(moving());
+        }
         if memory.oldest_in_flight.is_some_and(|since| since.elapsed() > STALL) {
             return Err(Error::unavailable("nothing was stored: earlier writes still wait for the bookies"));
         }

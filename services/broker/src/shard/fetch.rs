@@ -145,6 +145,7 @@ impl Shard {
                 return Ok(Fetched { end_offset, hot: Vec::new(), cold });
             };
             let first_segment = located.first().map(|(_, run)| run.segment);
+            self.load.note(1, located.iter().map(|(_, run)| run.byte_len()).sum());
             match self.read_hot(located).await {
                 // The records were offloaded while they were being read.
                 Err(_) if first_segment.is_some_and(|first| first < self.memory.lock().checkpointed_below) => {}

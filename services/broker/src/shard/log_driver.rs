@@ -6,10 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use esker_metadata::Ownership;
 use esker_replication::{Action, BookieError, Call, Candidate, Chain, Event, LogConfig, ShardLog, Written};
+use esker_types::{Error, Result};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::context::Context;
@@ -28,6 +29,7 @@ enum Outcome {
 
 pub(super) struct LogDriver {
     pub log: ShardLog,
+    pool: String,
     ownership: Arc<Mutex<Ownership>>,
     roster_updates: watch::Receiver<Arc<Roster>>,
     roster: Arc<Roster>,
@@ -36,19 +38,27 @@ pub(super) struct LogDriver {
 }
 
 impl LogDriver {
-    pub(super) fn new(context: &Context, ownership: Ownership) -> Self {
+    pub(super) fn new(context: &Context, ownership: Ownership) -> Result<Self> {
         let record = ownership.record();
-        let config = LogConfig { quorum: context.quorum, segment_bytes: context.settings.segment_size };
+        let quorum = context.roster().view.cluster.pools.get(&record.pool).copied();
+        let quorum = quorum.ok_or_else(|| Error::damaged(format!("shard {} is in no known pool", record.id)))?;
+        let config = LogConfig { quorum, segment_bytes: context.settings.segment_size };
         let mut driver = Self {
             log: ShardLog::take_over(record.id, record.epoch, record.chain.clone(), config, Duration::ZERO),
+            pool: record.pool.clone(),
             ownership: Arc::new(Mutex::new(ownership)),
             roster_updates: context.roster.clone(),
-            roster: Arc::default(),
+            roster: context.roster(),
             pending: FuturesUnordered::new(),
             started: Instant::now(),
         };
         driver.adopt_roster();
-        driver
+        Ok(driver)
+    }
+
+    /// For a log that is at rest.
+    pub(super) async fn ownership(&mut self) -> MutexGuard<'_, Ownership> {
+        self.ownership.lock().await
     }
 
     /// Drives the log until it has something to tell. Cancel-safe.
@@ -89,11 +99,14 @@ impl LogDriver {
         for (&node, member) in &self.roster.members {
             if member.takes_segments {
                 candidates.push(Candidate { node, zone: member.zone.clone() });
-            } else {
+            } else if member.alive {
                 others.push(node);
             }
         }
         self.log.set_bookies(candidates, &others);
+        if let Some(quorum) = self.roster.view.cluster.pools.get(&self.pool) {
+            self.log.set_quorum(*quorum);
+        }
         self.log.set_metadata_reachable(!self.roster.stale);
     }
 }

@@ -4,12 +4,14 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use esker_replication::{Chain, LogPosition};
-use esker_types::TopicId;
+use esker_types::{Timestamp, TopicId};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::draft::Operation;
 use super::entry::Contents;
+use super::repair::Copy;
+use super::running::Exit;
 use crate::context::Context;
 use crate::state::hot_index::HotIndex;
 use crate::state::layers::Layers;
@@ -31,7 +33,16 @@ pub(crate) struct ShardMemory {
     pub(super) seal_at: Instant,
     /// Topics with a reader waiting for more.
     pub(super) watched: HashMap<TopicId, watch::Sender<()>>,
-    pub closing: bool,
+    /// For each hot segment with records, when its first was published.
+    pub(super) first_publish_times: VecDeque<(u64, Timestamp)>,
+    pub(super) hot_bytes: u64,
+    /// Made by repair, and not yet told to the log.
+    pub(super) copies: Vec<Copy>,
+    /// Takes no more writes.
+    pub(super) closing: bool,
+    pub(super) exit: Option<Exit>,
+    /// Answers nothing more: it may have another owner.
+    pub(super) stopped: bool,
 }
 
 impl ShardMemory {
@@ -47,7 +58,12 @@ impl ShardMemory {
             oldest_in_flight: None,
             seal_at: Instant::now(),
             watched: HashMap::new(),
+            first_publish_times: VecDeque::new(),
+            hot_bytes: 0,
+            copies: Vec::new(),
             closing: false,
+            exit: None,
+            stopped: false,
         }
     }
 
@@ -59,12 +75,16 @@ impl ShardMemory {
         let (changes, runs) = contents.into_parts(position);
         let (mut bytes, mut index_memory) = (0, 0);
         for (topic, run) in runs {
+            if self.first_publish_times.back().is_none_or(|(segment, _)| *segment != position.segment) {
+                self.first_publish_times.push_back((position.segment, run.publish_time));
+            }
             bytes += run.byte_len();
             index_memory += HotIndex::RUN_MEMORY;
             self.hot.push(topic, run);
             self.wake_readers(topic);
         }
         let growth = self.layers.acknowledge(changes, index_memory);
+        self.hot_bytes += bytes;
         self.context.metrics.hot_bytes.inc_by(bytes as i64);
         self.context.metrics.hot_state_bytes.inc_by(growth as i64);
     }
@@ -78,7 +98,10 @@ impl ShardMemory {
     pub(crate) fn release_below(&mut self, segment: u64) {
         self.checkpointed_below = segment;
         self.tail.release_below(segment);
-        self.context.metrics.hot_bytes.dec_by(self.hot.release_below(segment) as i64);
+        self.first_publish_times.retain(|(number, _)| *number >= segment);
+        let bytes = self.hot.release_below(segment);
+        self.hot_bytes -= bytes;
+        self.context.metrics.hot_bytes.dec_by(bytes as i64);
         self.context.metrics.hot_state_bytes.dec_by(self.layers.release_below(segment) as i64);
         self.layers.set_cache_budget(self.context.per_shard(self.context.settings.row_cache_memory()));
     }

@@ -8,21 +8,28 @@ mod catalog;
 mod draft;
 mod entry;
 mod fetch;
+mod load;
 mod log_driver;
 mod memory;
+mod repair;
 mod replay;
+mod running;
+mod split;
 mod takeover;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use esker_types::{Epoch, Error, Result, ShardId};
+use esker_types::{Epoch, Error, Result, ShardId, Slot};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 pub(crate) use self::append::PreparedAppend;
 pub(crate) use self::fetch::{ColdSnapshot, Fetched, Resolved};
+use self::load::LoadMeter;
 use self::memory::ShardMemory;
+use self::running::Exit;
 pub(crate) use self::takeover::take_over;
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
@@ -32,12 +39,15 @@ use crate::tiering::Tiering;
 pub(crate) struct Shard {
     pub id: ShardId,
     pub epoch: Epoch,
+    pub slots: Range<Slot>,
+    pub load: LoadMeter,
     pub context: Arc<Context>,
     pub checkpoint: Checkpoint,
     pub memory: Mutex<ShardMemory>,
     pub tiering: Tiering,
     /// Wakes the writer: there is something to log, seal or trim.
     pub writer_wakeup: Notify,
+    exit_requested: Notify,
     /// Why the shard has stopped, once it has.
     stopped: watch::Sender<Option<Error>>,
 }
@@ -45,7 +55,10 @@ pub(crate) struct Shard {
 impl Shard {
     /// Ends this ownership. Whoever opens the shard next reads back what is true.
     pub(crate) fn stop(&self, reason: Error) {
-        self.memory.lock().closing = true;
+        let mut memory = self.memory.lock();
+        (memory.closing, memory.stopped) = (true, true);
+        memory.watched.clear();
+        drop(memory);
         self.stopped.send_if_modified(|stopped| stopped.is_none() && stopped.replace(reason).is_none());
     }
 
@@ -55,8 +68,8 @@ impl Shard {
         reason.unwrap_or_else(moving)
     }
 
-    pub(crate) fn is_closing(&self) -> bool {
-        self.memory.lock().closing
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.memory.lock().stopped
     }
 
     /// Writes rows to the checkpoint. A failure leaves the outcome unknown, so it stops the shard.

@@ -1,74 +1,58 @@
-//! Opens a shard under a new epoch, and runs it until it is given up or taken away.
+//! Opens a shard under a new epoch.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use esker_metadata::ShardRecord;
 use esker_replication::{Chain, Event};
-use esker_types::{Error, Result, ShardId};
+use esker_types::{Error, Result, ShardId, Slot};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::load::LoadMeter;
 use super::log_driver::LogDriver;
 use super::memory::ShardMemory;
 use super::replay::replay;
-use super::writer::Writer;
+use super::running::RunningShard;
+use super::split::adopt_slots;
 use super::{Shard, moving};
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
+use crate::node::manifest;
 use crate::state::rows::Progress;
-use crate::tiering::{self, Tiering};
+use crate::tiering::Tiering;
 
-/// How long a closing shard waits for its last writes and the seal.
-const DRAIN: Duration = Duration::from_secs(5);
-
-pub(crate) struct RunningShard {
-    pub shard: Arc<Shard>,
-    driver: LogDriver,
-}
-
-/// Gives `None` if `claimable` no longer holds.
-pub(crate) async fn take_over(
-    context: &Arc<Context>,
-    id: ShardId,
-    claimable: impl Fn(&ShardRecord) -> bool,
-) -> Result<Option<RunningShard>> {
-    // Read before the claim: an owner that stalls anywhere after it cannot open the checkpoint over its successor.
-    let writer_epoch = Checkpoint::writer_epoch(context, id).await?;
-    let Some(ownership) = context.metadata.claim(id, context.node, claimable).await? else { return Ok(None) };
-    let epoch = ownership.record().epoch;
-    let mut driver = LogDriver::new(context, ownership);
+/// Gives `None` if the shard has another owner that is alive.
+pub(crate) async fn take_over(context: &Arc<Context>, id: ShardId) -> Result<Option<RunningShard>> {
+    // Read first: a node that stalls anywhere after it cannot open the checkpoint over its successor, whether
+    // that came by a claim or by a restore.
+    let writer_epoch = Checkpoint::writer_epoch(&context.checkpoints, id).await?;
+    manifest::check_owner(&context.bucket, context.roster().view.cluster.id).await?;
+    let Some(ownership) = context.metadata.claim(id, context.node).await? else { return Ok(None) };
+    let ShardRecord { epoch, slots, .. } = ownership.record().clone();
+    let mut driver = LogDriver::new(context, ownership)?;
     let (recovered, checkpoint) =
-        tokio::join!(recover(context, &mut driver), Checkpoint::open(context, id, writer_epoch));
-    let checkpoint = checkpoint?;
+        tokio::join!(recover(context, &mut driver), Checkpoint::open(&context.checkpoints, id, writer_epoch));
+    let ((), checkpoint) = (recovered?, checkpoint?);
     let chain = driver.log.chain().clone();
-    let rebuilt = async {
-        recovered?;
-        rebuild(context, id, &chain, &checkpoint).await
-    };
-    let memory = match rebuilt.await {
-        Ok(memory) => memory,
-        Err(error) => {
-            checkpoint.close().await;
-            return Err(error);
-        }
-    };
+    let memory = rebuild(context, id, &slots, &chain, &checkpoint).await?;
     context.metrics.takeovers.inc();
     tracing::info!(shard = %id, %epoch, hot_segments = memory.layers.hot().len(), "serving shard");
     let shard = Shard {
         id,
         epoch,
+        slots,
+        load: LoadMeter::start(),
         context: context.clone(),
         checkpoint,
         memory: Mutex::new(memory),
         tiering: Tiering::default(),
         writer_wakeup: Notify::new(),
+        exit_requested: Notify::new(),
         stopped: watch::Sender::new(None),
     };
-    Ok(Some(RunningShard { shard: Arc::new(shard), driver }))
+    Ok(Some(RunningShard::new(shard, driver)))
 }
 
 async fn recover(context: &Context, driver: &mut LogDriver) -> Result<()> {
@@ -90,8 +74,15 @@ async fn recover(context: &Context, driver: &mut LogDriver) -> Result<()> {
     })
 }
 
-async fn rebuild(context: &Arc<Context>, id: ShardId, chain: &Chain, checkpoint: &Checkpoint) -> Result<ShardMemory> {
-    let Progress { next_segment } = checkpoint.get(&Progress::key()).await?.unwrap_or_default();
+async fn rebuild(
+    context: &Arc<Context>,
+    id: ShardId,
+    slots: &Range<Slot>,
+    chain: &Chain,
+    checkpoint: &Checkpoint,
+) -> Result<ShardMemory> {
+    let progress = checkpoint.get(&Progress::key()).await?.unwrap_or_default();
+    let next_segment = progress.next_segment;
     if !(chain.trimmed_below..=chain.next_number).contains(&next_segment) {
         return Err(Error::damaged(format!(
             "the checkpoint of shard {id} ends at segment {next_segment}, but its log holds segments {} to {}: \
@@ -99,42 +90,10 @@ async fn rebuild(context: &Arc<Context>, id: ShardId, chain: &Chain, checkpoint:
             chain.trimmed_below, chain.next_number
         )));
     }
+    adopt_slots(context, checkpoint, progress, slots).await?;
     let mut memory = ShardMemory::new(context.clone(), chain.clone(), next_segment);
     for segment in chain.segments.iter().filter(|segment| segment.number >= next_segment) {
         replay(&context.roster(), id, segment, &mut memory).await?;
     }
     Ok(memory)
-}
-
-impl RunningShard {
-    /// Serves until `give_up` fires, then finishes the writes in flight and seals the log; or until it fails.
-    pub(crate) async fn run(mut self, give_up: &CancellationToken) -> Result<()> {
-        let shard = &self.shard;
-        shard.context.metrics.shards_owned.inc();
-        let background = [
-            AbortOnDropHandle::new(tokio::spawn(tiering::offload_continually(shard.clone()))),
-            AbortOnDropHandle::new(tokio::spawn(tiering::maintain_continually(shard.clone()))),
-        ];
-        let drained_too_slowly = async {
-            give_up.cancelled().await;
-            shard.memory.lock().closing = true;
-            shard.writer_wakeup.notify_one();
-            tokio::time::sleep(DRAIN).await;
-        };
-        let outcome = tokio::select! {
-            biased;
-            error = shard.stopped() => Err(error),
-            outcome = Writer::new(shard, &mut self.driver).run() => outcome,
-            error = shard.checkpoint.stopped() => Err(error),
-            () = drained_too_slowly => Err(Error::unavailable("the log could not be sealed in time")),
-        };
-        shard.stop(moving());
-        for task in background {
-            task.abort();
-            let _ = task.await;
-        }
-        shard.context.metrics.shards_owned.dec();
-        shard.checkpoint.close().await;
-        outcome
-    }
 }

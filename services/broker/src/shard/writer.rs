@@ -81,10 +81,19 @@ impl<'a> Writer<'a> {
         let mut memory = self.shard.memory.lock();
         memory.oldest_in_flight = self.in_flight.front().and_then(|entry| entry.waiting.first()).map(|(at, _)| *at);
         self.driver.log.trim(memory.checkpointed_below);
+        for copy in memory.copies.drain(..) {
+            self.driver.log.begin_copy(copy.segment, copy.bookie);
+            if copy.whole {
+                self.driver.log.add_copy(copy.segment, copy.bookie);
+            }
+        }
         let closing = memory.closing && memory.queue.is_empty();
+        if closing {
+            self.driver.log.close();
+        }
         let Some(open) = self.driver.log.chain().open_segment().map(|open| open.number) else { return (closing, None) };
         let due = self.seal_due(&memory, open);
-        if closing || due.is_some_and(|due| due <= Instant::now()) {
+        if due.is_some_and(|due| due <= Instant::now()) {
             self.driver.log.seal(open);
             return (closing, None);
         }
@@ -119,6 +128,7 @@ impl<'a> Writer<'a> {
     fn acknowledge(&mut self, position: LogPosition) {
         let Some(entry) = self.in_flight.pop_front() else { return };
         let context = &self.shard.context;
+        self.shard.load.note(entry.waiting.len(), entry.payload.len() as u64);
         for run in &entry.contents.header.runs {
             context.metrics.appended_records.inc_by(run.offsets.end.0 - run.offsets.start.0);
             context.metrics.appended_bytes.inc_by(run.bytes.into());
@@ -151,7 +161,6 @@ impl Drop for Writer<'_> {
     fn drop(&mut self) {
         let mut memory = self.shard.memory.lock();
         memory.closing = true;
-        memory.watched.clear();
         refuse_queued(&mut memory, &moving());
     }
 }

@@ -1,7 +1,9 @@
 //! Every kind of row, with its key. `docs/formats/shard.md` lists them.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
+use bytes::Bytes;
 use esker_cold::{ColdRun, Columns};
 use esker_types::{
     Epoch, IdempotencyKey, Namespace, Offset, ProducerName, Slot, Timestamp, TopicConfig, TopicId, TopicName,
@@ -20,6 +22,16 @@ pub(crate) struct TopicRef {
 impl TopicRef {
     fn key<R: Row>(self, kind: &[u8], rest: &[u8]) -> Key<R> {
         Key::new(&[b"s", &self.slot.0.to_be_bytes(), &self.id.0.to_be_bytes(), kind, rest])
+    }
+
+    /// The rows of every topic in `slots`.
+    pub(crate) fn rows_in(slots: &Range<Slot>) -> Range<Bytes> {
+        let first_of = |slot: Slot| Key::<()>::new(&[b"s", &slot.0.to_be_bytes()]).bytes;
+        first_of(slots.start)..first_of(slots.end)
+    }
+
+    pub(crate) fn slot_in(key: &[u8]) -> Option<Slot> {
+        Some(Slot(u16::from_be_bytes(*key.strip_prefix(b"s")?.first_chunk()?)))
     }
 
     pub(crate) fn all_rows(self) -> KeyRange<()> {
@@ -76,6 +88,10 @@ impl TopicHead {
 
     pub(crate) fn key(name: &TopicName) -> Key<Self> {
         Key::new(&[b"t", name.as_str().as_bytes()])
+    }
+
+    pub(crate) fn all() -> KeyRange<Self> {
+        Key::new(&[b"t"]).as_prefix()
     }
 
     pub(crate) fn in_namespace(namespace: &Namespace) -> KeyRange<Self> {
@@ -137,6 +153,8 @@ impl Doomed {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub next_segment: u64,
+    /// The slots whose rows it holds; `None` until the shard first opens.
+    pub slots: Option<Range<Slot>>,
 }
 
 impl Row for Progress {}

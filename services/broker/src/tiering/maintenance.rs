@@ -35,7 +35,7 @@ pub(crate) async fn maintain_continually(shard: Arc<Shard>) {
 }
 
 async fn pause_after(shard: &Shard, error: &esker_types::Error) {
-    if !shard.is_closing() {
+    if !shard.is_stopped() {
         tracing::warn!(shard = %shard.id, %error, "tidying the bucket failed and will be repeated");
     }
     tokio::time::sleep(RETRY).await;

@@ -44,9 +44,18 @@ impl Tiering {
         self.offload_wakeup.notify_one();
     }
 
+    /// No commit happens while the guard lives.
+    pub(crate) async fn freeze(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.commit_lock.lock().await
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.last_failure.lock().as_ref().map(Error::to_string)
+    }
+
     /// Adds why offload is failing, if it is: the likely reason behind any push-back.
     pub(crate) fn with_cause(&self, message: &str) -> String {
-        match &*self.last_failure.lock() {
+        match self.failure() {
             Some(failure) => format!("{message} (offload is failing: {failure})"),
             None => message.to_owned(),
         }

@@ -58,7 +58,7 @@ pub(crate) async fn offload_continually(shard: Arc<Shard>) {
         tiering.attempted.notify_waiters();
         match outcome {
             Ok(()) => failures = 0,
-            Err(_) if shard.is_closing() => return,
+            Err(_) if shard.is_stopped() => return,
             Err(error) => {
                 metrics.offload_failures.inc();
                 tracing::warn!(shard = %shard.id, %error, "offload failed; the records stay hot and it will be repeated");
@@ -75,8 +75,9 @@ fn next_round(shard: &Shard, attempt: usize) -> Result<Option<Round>> {
     let memory = shard.memory.lock();
     let sealed = |number: u64| memory.chain.segment(number).filter(|segment| segment.length.is_some());
     let Some(oldest) = memory.layers.hot().front().and_then(|layer| sealed(layer.segment)) else { return Ok(None) };
-    let up: Vec<(&NodeId, &Member)> =
+    let mut up: Vec<(&NodeId, &Member)> =
         oldest.bookies.iter().filter_map(|node| roster.members.get_key_value(node)).collect();
+    up.sort_by_key(|(_, member)| !member.alive);
     let Some(&(node, bookie)) = attempt.checked_rem(up.len()).map(|index| &up[index]) else {
         return Err(Error::unavailable(format!("no bookie that holds segment {} is up", oldest.number)));
     };
@@ -102,7 +103,9 @@ async fn offload(shard: &Shard, round: Round) -> Result<()> {
         check_complete(&topics, &written)?;
         let mut commit = Commit::begin(shard).await;
         round.rows.into_values().for_each(|change| commit.change(change));
-        commit.change(Progress::key().put(&Progress { next_segment: round.next_segment })?);
+        commit.change(
+            Progress::key().put(&Progress { next_segment: round.next_segment, slots: Some(shard.slots.clone()) })?,
+        );
         for file in &written {
             for (run, topic) in file.runs.iter().filter_map(|run| Some((run, topics.get(&run.topic)?))) {
                 commit.add_run(topic.head.topic, run, file.columns.as_ref()).await?;

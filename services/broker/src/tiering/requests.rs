@@ -28,8 +28,16 @@ impl Shard {
         self.describe(name).await
     }
 
+    /// Answers when the checkpoint and the bucket hold everything acknowledged before the call.
+    pub(crate) async fn offload_all(&self) -> Result<()> {
+        match self.inspect(|memory| Ok(memory.layers.hot().back().map(|layer| layer.segment))).await? {
+            Some(newest) => self.offload_through(newest).await,
+            None => Ok(()),
+        }
+    }
+
     /// Waits for as long as offload makes progress.
-    pub(crate) async fn offload_through(&self, segment: u64) -> Result<()> {
+    async fn offload_through(&self, segment: u64) -> Result<()> {
         let mut progress = (0, Instant::now());
         loop {
             let mut attempted = pin!(self.tiering.attempted.notified());
@@ -58,7 +66,7 @@ impl Shard {
         }
     }
 
-    async fn promote(&self, name: &TopicName, topic: TopicRef) -> Result<()> {
+    pub(crate) async fn promote(&self, name: &TopicName, topic: TopicRef) -> Result<()> {
         if self.cold_head(topic).await?.shared_runs == 0 {
             return Ok(());
         }

@@ -85,9 +85,9 @@ async fn a_node_refuses_to_start_without_the_journal_that_holds_its_hot_records(
 #[tokio::test]
 async fn a_second_node_cannot_open_the_same_directory() {
     let directory = tempfile::tempdir().unwrap();
-    let config = esker_broker::StandaloneConfig::new(directory.path());
-    let first = esker_broker::Standalone::open(config.clone()).await.unwrap();
-    let error = esker_broker::Standalone::open(config).await.err().unwrap();
+    let config = esker_broker::NodeConfig::new(directory.path());
+    let first = esker_broker::Node::standalone(config.clone()).await.unwrap();
+    let error = esker_broker::Node::standalone(config).await.err().unwrap();
     assert!(error.message.contains("another Esker process"), "{error}");
     first.broker().append(&name("t"), records(&["a"])).await.unwrap();
 }

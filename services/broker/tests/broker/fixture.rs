@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use esker_broker::{Append, Standalone, StandaloneConfig};
+use esker_broker::{Append, Node, NodeConfig};
 use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Offset, Position, Timestamp, TopicConfig};
 use flate2::Compression;
 use flate2::read::GzDecoder;
@@ -19,11 +19,11 @@ use crate::world::{drain, name, records, sequenced};
 /// Far ahead, so that the stored idempotency key is still within its window.
 const WRITTEN_AT: Timestamp = Timestamp(4_000_000_000_000_000);
 
-async fn open(directory: &Path) -> Standalone {
-    let mut config = StandaloneConfig::new(directory);
+async fn open(directory: &Path) -> Node {
+    let mut config = NodeConfig::new(directory);
     (config.settings.segment_size, config.settings.segment_age) = (200_000, Duration::from_secs(3600));
     config.settings.clock = Arc::new(|| WRITTEN_AT);
-    Standalone::open(config).await.unwrap()
+    Node::standalone(config).await.unwrap()
 }
 
 fn keyed() -> Append {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use esker_bookie::SimDisk;
-use esker_broker::{Append, Broker, Budget, Cursor, Settings, Standalone, StandaloneConfig};
+use esker_broker::{Append, Broker, Budget, Cursor, Node, NodeConfig, Settings};
 use esker_cold::{Bucket, FaultyStore};
 use esker_types::{Appended, BatchBuilder, Offset, Position, Producer, Record, Result, Timestamp, TopicName};
 use futures::TryStreamExt;
@@ -23,7 +23,7 @@ pub struct World {
     pub settings: Settings,
     pub directory: tempfile::TempDir,
     clock_shift: Arc<AtomicI64>,
-    running: Option<(Runtime, Standalone)>,
+    running: Option<(Runtime, Node)>,
 }
 
 impl World {
@@ -51,10 +51,9 @@ impl World {
 
     pub async fn start(&mut self) -> Result<()> {
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-        let config =
-            StandaloneConfig { settings: self.settings.clone(), ..StandaloneConfig::new(self.directory.path()) };
+        let config = NodeConfig { settings: self.settings.clone(), ..NodeConfig::new(self.directory.path()) };
         let bucket = Bucket::from_store(self.faults.clone(), BUCKET_URL);
-        let opened = runtime.spawn(Standalone::open_on(config, Arc::new(self.disk.clone()), bucket)).await.unwrap();
+        let opened = runtime.spawn(Node::standalone_on(config, Arc::new(self.disk.clone()), bucket)).await.unwrap();
         match opened {
             Ok(node) => self.running = Some((runtime, node)),
             Err(error) => {
@@ -83,7 +82,7 @@ impl World {
         self.start().await.unwrap();
     }
 
-    pub fn node(&self) -> &Standalone {
+    pub fn node(&self) -> &Node {
         &self.running.as_ref().unwrap().1
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use esker_metadata::{ClusterRecord, Metadata, MetadataStore, ShardRecord, Transaction};
 use esker_replication::{Chain, Quorum};
-use esker_types::{ClusterId, Epoch, NodeId, Slot};
+use esker_types::{Epoch, NodeId, Slot};
 
 use crate::put;
 
@@ -41,17 +41,16 @@ async fn a_listing_holds_exactly_the_prefix_in_order(store: &dyn MetadataStore) 
 }
 
 async fn only_the_latest_claim_may_change_a_shard(metadata: Metadata) {
-    let cluster = ClusterRecord { id: ClusterId(1), quorum: Quorum::SINGLE };
+    let cluster = ClusterRecord::new(0, Quorum::SINGLE);
     let shard = ShardRecord::new(Slot(0)..Slot(1024));
     assert!(metadata.create_cluster(&cluster, std::slice::from_ref(&shard)).await.unwrap());
     assert!(!metadata.create_cluster(&cluster, &[ShardRecord::new(Slot(0)..Slot(1))]).await.unwrap());
 
-    let mut old = metadata.claim(shard.id, NodeId(1), |_| true).await.unwrap().unwrap();
+    let mut old = metadata.claim(shard.id, NodeId(1)).await.unwrap().unwrap();
     assert!(old.store_chain(&Chain { next_number: 1, ..Chain::default() }).await.unwrap());
-    assert!(metadata.claim(shard.id, NodeId(2), |record| record.owner.is_none()).await.unwrap().is_none());
-    let new = metadata.claim(shard.id, NodeId(2), |_| true).await.unwrap().unwrap();
+    let new = metadata.claim(shard.id, NodeId(2)).await.unwrap().unwrap();
     assert_eq!((new.record().epoch, new.record().chain.next_number), (Epoch(2), 1));
 
     assert!(!old.store_chain(&Chain { next_number: 2, ..Chain::default() }).await.unwrap());
-    assert_eq!(metadata.shards().await.unwrap(), [new.record().clone()]);
+    assert_eq!(metadata.view().await.unwrap().unwrap().shards, [new.record().clone()]);
 }

@@ -1,0 +1,136 @@
+//! What the bucket says of the cluster that it belongs to: enough to restore it, and to notice a wrong pairing,
+//! which would otherwise look like lost data.
+
+use std::ops::Range;
+
+use esker_cold::Bucket;
+use esker_metadata::{ClusterRecord, ClusterView, Metadata, ShardRecord};
+use esker_replication::Quorum;
+use esker_types::{ClusterId, Epoch, Error, Result, ShardId, Slot, limits};
+use futures::TryStreamExt;
+use object_store::{ObjectStoreExt, PutMode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const MANIFEST: &str = "esker.json";
+const SHARD_MAPS: &str = "shards/maps";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub cluster: ClusterId,
+    pub incarnation: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct ShardMap {
+    pub shards: Vec<MappedShard>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct MappedShard {
+    pub id: ShardId,
+    pub slots: Range<Slot>,
+}
+
+fn bucket_error(bucket: &Bucket, path: &str, error: impl std::fmt::Display) -> Error {
+    Error::unavailable(format!("{}: {error}", bucket.url_of(path)))
+}
+
+async fn read<T: DeserializeOwned>(bucket: &Bucket, path: &str) -> Result<Option<T>> {
+    let bytes = match async { bucket.store().get(&path.into()).await?.bytes().await }.await {
+        Ok(bytes) => bytes,
+        Err(object_store::Error::NotFound { .. }) => return Ok(None),
+        Err(error) => return Err(bucket_error(bucket, path, error)),
+    };
+    let unreadable = |cause: String| Error::damaged(format!("{}: {cause}", bucket.url_of(path)));
+    let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(|error| unreadable(error.to_string()))?;
+    if value["version"] != FORMAT_VERSION {
+        return Err(unreadable(format!("format version {} needs a newer Esker", value["version"])));
+    }
+    serde_json::from_value(value).map_err(|error| unreadable(error.to_string()))
+}
+
+/// With `PutMode::Create`, an object that is there already is left as it is.
+async fn write(bucket: &Bucket, path: &str, document: impl Serialize, mode: PutMode) -> Result<()> {
+    let mut value = serde_json::to_value(document).map_err(|error| Error::internal(error.to_string()))?;
+    value["version"] = FORMAT_VERSION.into();
+    match bucket.store().put_opts(&path.into(), format!("{value:#}\n").into(), mode.into()).await {
+        Ok(_) | Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+        Err(error) => Err(bucket_error(bucket, path, error)),
+    }
+}
+
+impl Manifest {
+    pub(super) async fn read(bucket: &Bucket) -> Result<Option<Self>> {
+        read(bucket, MANIFEST).await
+    }
+
+    pub(super) async fn write(bucket: &Bucket, cluster: &ClusterRecord, mode: PutMode) -> Result<()> {
+        write(bucket, MANIFEST, Self { cluster: cluster.id, incarnation: cluster.incarnation }, mode).await
+    }
+}
+
+/// Shards are only ever added, so a map is named by how many it has, and two writers of one name agree.
+pub(crate) async fn record_shards(metadata: &Metadata, bucket: &Bucket) -> Result<()> {
+    let view = metadata.view().await?.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+    let shards: Vec<_> =
+        view.shards.into_iter().map(|shard| MappedShard { id: shard.id, slots: shard.slots }).collect();
+    write(bucket, &format!("{SHARD_MAPS}/{:04}.json", shards.len()), ShardMap { shards }, PutMode::Overwrite).await
+}
+
+/// `None` if no shard was ever opened.
+pub(super) async fn latest_shard_map(bucket: &Bucket) -> Result<Option<ShardMap>> {
+    let maps: Result<Vec<_>, _> =
+        bucket.store().list(Some(&SHARD_MAPS.into())).map_ok(|map| map.location).try_collect().await;
+    match maps.map_err(|error| bucket_error(bucket, SHARD_MAPS, error))?.into_iter().max() {
+        Some(latest) => read(bucket, latest.as_ref()).await,
+        None => Ok(None),
+    }
+}
+
+/// Fails unless the bucket still belongs to `cluster`. A restore takes it away from any node left running.
+pub(crate) async fn check_owner(bucket: &Bucket, cluster: ClusterId) -> Result<()> {
+    let location = bucket.url_of("");
+    match Manifest::read(bucket).await? {
+        Some(manifest) if manifest.cluster == cluster => Ok(()),
+        Some(manifest) => Err(foreign(bucket, &manifest)),
+        None => Err(Error::invalid(format!(
+            "the bucket {location} has no {MANIFEST}, so it is not the one that holds this Esker's records; check --bucket"
+        ))),
+    }
+}
+
+fn foreign(bucket: &Bucket, manifest: &Manifest) -> Error {
+    Error::invalid(format!(
+        "the bucket {} belongs to another Esker (cluster {}); give this one a bucket or prefix of its own, or, if that \
+         one is gone for good, run `esker restore`",
+        bucket.url_of(""),
+        manifest.cluster
+    ))
+}
+
+pub(super) fn even_shards(count: u16) -> Vec<ShardRecord> {
+    let bound = |index: u16| Slot((u32::from(limits::SLOTS) * u32::from(index) / u32::from(count)) as u16);
+    (0..count).map(|index| ShardRecord::new(bound(index)..bound(index + 1))).collect()
+}
+
+/// Creates the cluster if both sides are new. Safe to repeat, and to run on several nodes at once.
+pub(super) async fn join_or_create(
+    metadata: &Metadata,
+    bucket: &Bucket,
+    quorum: Quorum,
+    shards: u16,
+) -> Result<ClusterView> {
+    loop {
+        // The manifest is written second, so it is read first.
+        match (Manifest::read(bucket).await?, metadata.view().await?) {
+            (Some(manifest), None) => return Err(foreign(bucket, &manifest)),
+            (None, None) => drop(metadata.create_cluster(&ClusterRecord::new(0, quorum), &even_shards(shards)).await?),
+            (None, Some(view)) if view.cluster.incarnation == 0 && view.shards.iter().all(|s| s.epoch == Epoch(0)) => {
+                Manifest::write(bucket, &view.cluster, PutMode::Create).await?;
+            }
+            (_, Some(view)) => return check_owner(bucket, view.cluster.id).await.map(|()| view),
+        }
+    }
+}

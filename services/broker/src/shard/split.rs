@@ -1,0 +1,120 @@
+//! Splits a shard's slots in two. Records stay where they are; only index rows are copied.
+//!
+//! With its log sealed and offloaded, the owner copies the upper half's rows into a new checkpoint, and one
+//! metadata transaction narrows the old shard and creates the new. Each half finishes the job when it next
+//! opens, in [`adopt_slots`], so a crash at any point leaves either one shard or two.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use esker_metadata::ShardRecord;
+use esker_types::{Error, Result, ShardId, Slot};
+use tokio::sync::{MutexGuard, oneshot};
+
+use super::{Exit, Shard, moving};
+use crate::checkpoint::Checkpoint;
+use crate::context::Context;
+use crate::node::manifest;
+use crate::state::row::{Change, Row, successor};
+use crate::state::rows::{Doomed, Progress, Review, TopicHead, TopicRef};
+
+const ROWS_PER_STEP: usize = 20_000;
+const DELETION_POLL: Duration = Duration::from_millis(50);
+
+impl Shard {
+    fn upper_slots(&self) -> Range<Slot> {
+        Slot(self.slots.start.0.midpoint(self.slots.end.0))..self.slots.end
+    }
+
+    /// Gives the new shard's id. Most of the work is done first, while writes go on.
+    pub(crate) async fn split(&self) -> Result<ShardId> {
+        if self.upper_slots() == self.slots {
+            return Err(Error::invalid(format!(
+                "shard {} has a single slot; partition its busy topic instead",
+                self.id
+            )));
+        }
+        self.prepare_split().await?;
+        let (done, outcome) = oneshot::channel();
+        if !self.request_exit(Exit::Split(done)) {
+            return Err(moving());
+        }
+        outcome
+            .await
+            .map_err(|_| Error::outcome_unknown("the shard closed during the split; see the cluster's status"))?
+    }
+
+    /// Leaves the upper half nothing hot, and no run in a file that it shares with the lower.
+    async fn prepare_split(&self) -> Result<()> {
+        self.offload_all().await?;
+        let mut reviews = self.checkpoint.scan(Review::by_due_time(), usize::MAX).await?;
+        reviews.retain(|review| self.upper_slots().contains(&review.topic.slot));
+        futures::future::try_join_all(reviews.iter().map(|review| self.promote(&review.name, review.topic))).await?;
+        Ok(())
+    }
+
+    /// For a shard that takes no more writes. The guard keeps its checkpoint as it was copied.
+    pub(super) async fn copy_upper_half(&self) -> Result<(ShardRecord, MutexGuard<'_, ()>)> {
+        self.prepare_split().await?;
+        while !self.checkpoint.scan(Doomed::all(), 1).await?.is_empty() {
+            tokio::time::sleep(DELETION_POLL).await;
+        }
+        let frozen = self.tiering.freeze().await;
+        let upper = ShardRecord::new(self.upper_slots());
+        let checkpoints = &self.context.checkpoints;
+        let copy =
+            Checkpoint::open(checkpoints, upper.id, Checkpoint::writer_epoch(checkpoints, upper.id).await?).await?;
+        let copied = for_rows_in(&self.checkpoint, &upper.slots, &copy, |row| row).await;
+        copy.close().await;
+        copied.map(|()| (upper, frozen))
+    }
+}
+
+/// Brings a checkpoint in line with the slots that the metadata gives its shard, if it is new or was split.
+pub(super) async fn adopt_slots(
+    context: &Context,
+    checkpoint: &Checkpoint,
+    progress: Progress,
+    slots: &Range<Slot>,
+) -> Result<()> {
+    if progress.slots.as_ref() == Some(slots) {
+        return Ok(());
+    }
+    // First, or a restore could look for the moved rows here.
+    manifest::record_shards(&context.metadata, &context.bucket).await?;
+    if let Some(earlier) = &progress.slots {
+        for_rows_in(checkpoint, &(slots.end..earlier.end), checkpoint, |row| Change::delete(row.key)).await?;
+    }
+    checkpoint.commit(&[Progress::key().put(&Progress { slots: Some(slots.clone()), ..progress })?]).await
+}
+
+/// Commits to `target` what `change` makes of each row in `source` that belongs to a topic in `slots`.
+async fn for_rows_in(
+    source: &Checkpoint,
+    slots: &Range<Slot>,
+    target: &Checkpoint,
+    change: fn(Change) -> Change,
+) -> Result<()> {
+    type SlotOf = fn(&Change) -> Option<Slot>;
+    let ranges: [(Range<Bytes>, SlotOf); 3] = [
+        (TopicHead::all().bytes, |row| Some(TopicHead::name_in(&row.key)?.slot())),
+        (Review::by_due_time().bytes, |row| Some(Review::decode(row.value.as_ref()?).ok()?.topic.slot)),
+        (TopicRef::rows_in(slots), |row| TopicRef::slot_in(&row.key)),
+    ];
+    let mut changes = Vec::new();
+    for (mut keys, slot_of) in ranges {
+        loop {
+            let rows = source.scan_rows(keys.clone(), ROWS_PER_STEP).await?;
+            let Some(last) = rows.last() else { break };
+            keys.start = successor(&last.key);
+            changes.extend(
+                rows.into_iter().filter(|row| slot_of(row).is_some_and(|slot| slots.contains(&slot))).map(change),
+            );
+            if changes.len() >= ROWS_PER_STEP {
+                target.commit(&std::mem::take(&mut changes)).await?;
+            }
+        }
+    }
+    target.commit(&changes).await
+}

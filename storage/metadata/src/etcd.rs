@@ -1,0 +1,3 @@
+//! The metadata store of a cluster.
+
+pub struct EtcdStore;

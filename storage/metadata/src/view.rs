@@ -1,0 +1,80 @@
+//! The whole metadata store at one moment, by type.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use esker_types::{Error, NodeId, Result, Role, ShardId};
+
+use crate::records::decode;
+use crate::{ClusterRecord, Entry, NodeRecord, Revision, ShardRecord, keys};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterView {
+    pub cluster: ClusterRecord,
+    /// In slot order.
+    pub shards: Vec<ShardRecord>,
+    /// The nodes that hold a lease, each with the revision at which it registered.
+    pub alive: BTreeMap<NodeId, (NodeRecord, Revision)>,
+    /// Every bookie that has not been retired, alive or not.
+    pub bookies: BTreeMap<NodeId, NodeRecord>,
+    pub draining: BTreeSet<NodeId>,
+}
+
+impl ClusterView {
+    /// Keys that this version does not know are left to the newer nodes that wrote them.
+    pub(crate) fn decode(entries: &[Entry]) -> Result<Self> {
+        let cluster = entries.iter().find(|entry| entry.key == keys::CLUSTER);
+        let cluster = cluster.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+        let cluster = decode(&cluster.key, &cluster.value)?;
+        let (alive, bookies, draining) = Default::default();
+        let mut view = Self { cluster, shards: Vec::new(), alive, bookies, draining };
+        for Entry { key, value, revision } in entries {
+            if key.starts_with(keys::SHARDS) {
+                view.shards.push(decode(key, value)?);
+            } else if key.starts_with(keys::ALIVE) {
+                let node: NodeRecord = decode(key, value)?;
+                view.alive.insert(node.id, (node, *revision));
+            } else if key.starts_with(keys::BOOKIES) {
+                let node: NodeRecord = decode(key, value)?;
+                view.bookies.insert(node.id, node);
+            } else if let Some(node) = key.strip_prefix(keys::DRAINING) {
+                view.draining.extend(node.parse::<NodeId>());
+            }
+        }
+        view.shards.sort_by_key(|shard| shard.slots.start);
+        Ok(view)
+    }
+
+    pub fn shard(&self, id: ShardId) -> Option<&ShardRecord> {
+        self.shards.iter().find(|shard| shard.id == id)
+    }
+
+    /// Every node that is alive or is a known bookie.
+    pub fn nodes(&self) -> impl Iterator<Item = &NodeRecord> {
+        let down = self.bookies.values().filter(|bookie| !self.alive.contains_key(&bookie.id));
+        self.alive.values().map(|(node, _)| node).chain(down)
+    }
+
+    /// Whether the node is alive, has the role, and is neither stopping nor draining.
+    pub fn takes_work(&self, node: NodeId, role: Role) -> bool {
+        let willing = |(record, _): &(NodeRecord, Revision)| record.roles.contains(&role) && !record.stopping;
+        self.alive.get(&node).is_some_and(willing) && !self.draining.contains(&node)
+    }
+
+    pub fn workers(&self, role: Role) -> impl Iterator<Item = NodeId> {
+        self.alive.keys().copied().filter(move |node| self.takes_work(*node, role))
+    }
+
+    /// The shard's owner, if it is alive.
+    pub fn live_owner(&self, shard: &ShardRecord) -> Option<NodeId> {
+        shard.owner.filter(|owner| self.alive.contains_key(owner))
+    }
+
+    pub fn shards_of(&self, node: NodeId) -> usize {
+        self.shards.iter().filter(|shard| self.live_owner(shard) == Some(node)).count()
+    }
+
+    pub fn segments_on(&self, node: NodeId) -> usize {
+        let segments = self.shards.iter().flat_map(|shard| &shard.chain.segments);
+        segments.filter(|segment| segment.bookies.contains(&node)).count()
+    }
+}
