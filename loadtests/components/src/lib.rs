@@ -1,0 +1,11 @@
+//! The servers that a cluster depends on, run on loopback in a temporary directory until they are dropped.
+//!
+//! The programs, `etcd` and `minio`, are found on `PATH`. As this is for tests, whatever fails panics with the reason.
+
+mod etcd;
+mod process;
+mod s3;
+
+pub use etcd::Etcd;
+pub use process::free_port;
+pub use s3::S3Server;

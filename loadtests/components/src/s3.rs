@@ -1,0 +1,86 @@
+//! MinIO with one bucket.
+
+use tempfile::TempDir;
+
+use crate::free_port;
+use crate::process::{Process, http_client};
+
+const BUCKET: &str = "esker";
+const ACCESS_KEY: &str = "test-access-key";
+const SECRET_KEY: &str = "test-secret-key";
+
+pub struct S3Server {
+    process: Process,
+    address: String,
+    _directory: TempDir,
+}
+
+impl S3Server {
+    pub async fn start() -> Self {
+        let directory = tempfile::tempdir().expect("a temporary directory");
+        let (address, data) = (format!("127.0.0.1:{}", free_port()), directory.path().join("data"));
+        std::fs::create_dir_all(data.join(BUCKET)).expect("a directory for the bucket");
+        let process = Process::start("minio", directory.path().join("minio.log"), |command| {
+            command.arg("server").arg(&data).args(["--address", &address, "--quiet"]).env("HOME", directory.path());
+            command.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY)]);
+            command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
+        });
+        let server = Self { process, address, _directory: directory };
+        server.wait_until_ready().await;
+        server
+    }
+
+    /// `s3://BUCKET/prefix`.
+    pub fn bucket_url(&self, prefix: &str) -> String {
+        format!("s3://{BUCKET}/{prefix}")
+    }
+
+    /// `HOST:PORT`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// The variables with which a client reaches this server and no other.
+    pub fn env(&self) -> Vec<(String, String)> {
+        self.env_through(&self.address)
+    }
+
+    /// The same, for a client that goes through a proxy at `address`.
+    pub fn env_through(&self, address: &str) -> Vec<(String, String)> {
+        let endpoint = format!("http://{address}");
+        let variables = [
+            ("AWS_ENDPOINT_URL", endpoint.as_str()),
+            ("AWS_ENDPOINT_URL_S3", endpoint.as_str()),
+            ("AWS_ALLOW_HTTP", "true"),
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
+            ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("NO_PROXY", "127.0.0.1"),
+        ];
+        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    }
+
+    pub fn kill(&self) {
+        self.process.kill();
+    }
+
+    /// Starts the server on its old data and port.
+    pub async fn restart(&self) {
+        self.process.restart();
+        self.wait_until_ready().await;
+    }
+
+    pub fn pause(&self) {
+        self.process.pause();
+    }
+
+    pub fn resume(&self) {
+        self.process.resume();
+    }
+
+    async fn wait_until_ready(&self) {
+        let url = format!("http://{}/minio/health/cluster", self.address);
+        self.process.wait_until_ready(|| http_client().get(&url)).await;
+    }
+}

@@ -1,3 +1,0 @@
-//! The metadata store of a cluster.
-
-pub struct EtcdStore;
