@@ -1,7 +1,8 @@
-//! The client commands of the esker binary: `produce`, `read`, `sql` and `topic`, and the story that `demo` tells.
+//! The client commands of the esker binary: `produce`, `read`, `sql`, `topic` and `cluster`, and the `demo` story.
 //!
 //! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
 
+mod cluster;
 mod connection;
 mod demo;
 mod fingerprint;
@@ -24,6 +25,8 @@ pub enum ClientCommand {
     Sql(sql::Sql),
     /// List, create, inspect, offload and delete topics
     Topic(topic::Topic),
+    /// See the cluster, drain a node, split a shard
+    Cluster(cluster::Cluster),
 }
 
 impl ClientCommand {
@@ -33,6 +36,7 @@ impl ClientCommand {
             Self::Read(command) => command.run().await,
             Self::Sql(command) => command.run().await,
             Self::Topic(command) => command.run().await,
+            Self::Cluster(command) => command.run().await,
         })
     }
 }

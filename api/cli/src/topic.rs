@@ -66,7 +66,7 @@ struct Shown {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Form {
+pub(crate) enum Form {
     Text,
     Json,
 }

@@ -3,6 +3,7 @@
 //! [`Client`] is the entry point. [`wire`] holds the JSON bodies that it shares with the server.
 
 mod append;
+mod cluster;
 mod decode;
 mod read;
 mod sql;

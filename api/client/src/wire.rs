@@ -3,11 +3,13 @@
 //! Requests refuse unknown fields. Answers tolerate them, so that an older client works with a newer server.
 
 mod append;
+mod cluster;
 mod error;
 mod sql;
 mod topic;
 
 pub use append::{AppendAnswer, NextSequence};
+pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
 pub use sql::{SqlColumn, SqlRequest, SqlResult};
 pub use topic::{Columns, FileEntry, FileList, TopicDescription, TopicList, TopicSettings};

@@ -1,7 +1,9 @@
 //! The `esker` binary. It only wires: the server in `serve`, and the client commands from `esker-cli`.
 
+mod cluster_args;
 mod config_file;
 mod demo;
+mod restore;
 mod serve;
 
 use std::io::IsTerminal;
@@ -26,9 +28,11 @@ enum Command {
     /// The whole story in one command: serve, produce, offload, replay, query, exit
     Demo(demo::DemoArgs),
     /// Run the server
-    Serve(serve::ServeArgs),
+    Serve(Box<serve::ServeArgs>),
     #[command(flatten)]
     Client(esker_cli::ClientCommand),
+    /// Rebuild topics from the bucket alone, after every disk and etcd are gone
+    Restore(restore::RestoreArgs),
     /// Measure a fresh server beside this disk's own write-and-sync rate
     Bench(esker_loadtests::BenchArgs),
 }
@@ -48,8 +52,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
     start_logging(if matches!(command, Command::Serve(_)) { "warn,esker=info" } else { "error" });
     match command {
         Command::Demo(arguments) => demo::run(arguments).await,
-        Command::Serve(arguments) => serve::run(arguments).await,
+        Command::Serve(arguments) => serve::run(*arguments).await,
         Command::Client(command) => command.run().await,
+        Command::Restore(arguments) => restore::run(arguments).await,
         Command::Bench(arguments) => esker_loadtests::bench(arguments).await,
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
-use esker_broker::{Node, NodeConfig, Settings};
+use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
 use esker_sql::{SqlConfig, SqlEngine};
 use esker_types::limits::{KIB, MIB};
@@ -16,6 +16,8 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+
+use crate::cluster_args::{ClusterArgs, MemberArgs};
 
 #[derive(Args)]
 #[command(after_help = "Set ESKER_LOG (for example to `debug`) to change what is logged.")]
@@ -59,6 +61,12 @@ pub struct ServeArgs {
     /// Appends are refused while the journal holds this much that is not yet offloaded
     #[arg(long, env = "ESKER_JOURNAL_SIZE", value_name = "SIZE", default_value = "4GiB", value_parser = size_from::<MIB>)]
     journal_size: u64,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+
+    #[command(flatten)]
+    member: MemberArgs,
 }
 
 fn size_from<const LEAST: usize>(text: &str) -> Result<u64> {
@@ -84,13 +92,16 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         memory,
         cache_size,
         journal_size,
-        ..
+        cluster,
+        member,
+        config: _,
     } = arguments;
     let settings =
         Settings { segment_size, segment_age, merge_after, memory, cache_size, journal_size, ..Settings::default() };
     let shutdown = shutdown_on_signal()?;
+    let joining = member.joining(&cluster).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };
-    let Some(server) = shutdown.run_until_cancelled(Server::start(config, &listen)).await.transpose()? else {
+    let Some(server) = shutdown.run_until_cancelled(Server::start(config, joining, &listen)).await.transpose()? else {
         return Ok(());
     };
     println!("listening on {}", server.url);
@@ -120,7 +131,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(config: NodeConfig, listen: &str) -> anyhow::Result<Self> {
+    pub async fn start(config: NodeConfig, joining: Option<Joining>, listen: &str) -> anyhow::Result<Self> {
         let cannot_listen = || format!("cannot listen on {listen}; choose another address with --listen");
         let listener = TcpListener::bind(listen).await.with_context(cannot_listen)?;
         let sql = SqlConfig {
@@ -128,7 +139,10 @@ impl Server {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             spill_directory: Some(config.data_dir.join("spill")),
         };
-        let node = Node::standalone(config).await?;
+        let node = match joining {
+            Some(joining) => Node::join(config, joining).await?,
+            None => Node::standalone(config).await?,
+        };
         let sql = SqlEngine::new(node.cold_reader(), sql);
         let mut registry = Registry::with_prefix("esker");
         node.register_metrics(&mut registry);

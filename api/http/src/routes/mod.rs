@@ -1,6 +1,7 @@
 //! The table of routes. The OpenAPI file is generated from it, so neither can miss the other's.
 
 mod append;
+mod cluster;
 mod openapi;
 mod page;
 mod read;
@@ -43,6 +44,11 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
         .routes(routes!(topics::next_sequence))
         .routes(routes!(websocket::websocket))
         .routes(routes!(sql::query))
+        .routes(routes!(cluster::describe_cluster))
+        .routes(routes!(cluster::drain, cluster::undrain))
+        .routes(routes!(cluster::set_quorum))
+        .routes(routes!(cluster::split))
+        .routes(routes!(cluster::offload_cluster))
         .split_for_parts();
     Ok(router
         .fallback(unknown_route)

@@ -49,6 +49,11 @@ pub async fn restore(
 ) -> Result<()> {
     let (metadata, quorum) = match target {
         RestoreTarget::Standalone { data_dir } => (DataDir(data_dir).embedded_metadata().await?, Quorum::SINGLE),
+        RestoreTarget::Cluster { .. } if bucket.is_local() => {
+            return Err(Error::invalid(
+                "a cluster cannot use a local directory: give it as --copy-from, with an s3:// or gs:// --bucket",
+            ));
+        }
         RestoreTarget::Cluster { metadata, quorum } => (Metadata::new(metadata), quorum),
     };
     if metadata.view().await?.is_some() {

@@ -1,0 +1,92 @@
+//! The cluster's status, and what an operator can ask of it.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use esker_client::wire::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, SplitAnswer};
+use esker_types::Error;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::Shared;
+use crate::failure::{Answer, quoted};
+use crate::request::{Names, NoParams, body};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct Named {
+    /// As `GET /v1/cluster` gives it. A node can also be named by its address.
+    id: String,
+}
+
+/// Nodes, shards and their owners
+#[utoipa::path(get, path = "/v1/cluster", tag = "cluster",
+    responses((status = 200, description = "The cluster", body = ClusterDescription)))]
+pub(super) async fn describe_cluster(State(server): Shared, _: NoParams) -> Json<ClusterDescription> {
+    Json(server.broker.cluster().status().await.into())
+}
+
+/// Start moving all work off a node
+#[utoipa::path(put, path = "/v1/cluster/nodes/{id}/drain", tag = "cluster", params(Named), responses(
+    (status = 200, description = "The node; it is safe to stop once its state is `drained`", body = NodeDescription),
+    (status = 404, description = "No such node"),
+))]
+pub(super) async fn drain(
+    State(server): Shared,
+    Names(node): Names<Named>,
+    _: NoParams,
+) -> Answer<Json<NodeDescription>> {
+    Ok(Json(server.broker.cluster().set_draining(&node.id, true).await?.into()))
+}
+
+/// Let a drained node take work again
+#[utoipa::path(delete, path = "/v1/cluster/nodes/{id}/drain", tag = "cluster", params(Named), responses(
+    (status = 200, description = "The node", body = NodeDescription),
+    (status = 404, description = "No such node"),
+))]
+pub(super) async fn undrain(
+    State(server): Shared,
+    Names(node): Names<Named>,
+    _: NoParams,
+) -> Answer<Json<NodeDescription>> {
+    Ok(Json(server.broker.cluster().set_draining(&node.id, false).await?.into()))
+}
+
+/// Set a pool's write and ack quorum
+#[utoipa::path(put, path = "/v1/cluster/pools/{id}", tag = "cluster", params(Named), request_body = PoolSettings,
+    responses(
+        (status = 200, description = "The pool; new segments follow it", body = PoolDescription),
+        (status = 404, description = "No such pool"),
+    ))]
+pub(super) async fn set_quorum(
+    State(server): Shared,
+    Names(pool): Names<Named>,
+    _: NoParams,
+    headers: HeaderMap,
+    request: Body,
+) -> Answer<Json<PoolDescription>> {
+    let PoolSettings { write_quorum, ack_quorum } = body::document(&server.broker, &headers, request).await?;
+    server.broker.cluster().set_quorum(&pool.id, write_quorum, ack_quorum).await?;
+    Ok(Json(PoolDescription { name: pool.id, write_quorum, ack_quorum }))
+}
+
+/// Give half of a shard's slots to a new shard
+#[utoipa::path(post, path = "/v1/cluster/shards/{id}/split", tag = "cluster", params(Named), responses(
+    (status = 200, description = "The shard is split", body = SplitAnswer),
+    (status = 404, description = "No such shard"),
+))]
+pub(super) async fn split(State(server): Shared, Names(shard): Names<Named>, _: NoParams) -> Answer<Json<SplitAnswer>> {
+    let id = shard.id.parse().map_err(|_| Error::invalid(format!("{} is not a shard's id", quoted(&shard.id))))?;
+    Ok(Json(SplitAnswer { new_shard: server.broker.cluster().split(id).await?.to_string() }))
+}
+
+/// Move every topic's records to the bucket now
+#[utoipa::path(post, path = "/v1/cluster/offload", tag = "cluster", responses(
+    (status = 204, description = "The bucket alone holds everything acknowledged before the request"),
+    (status = 503, description = "The bucket cannot be reached"),
+))]
+pub(super) async fn offload_cluster(State(server): Shared, _: NoParams) -> Answer<StatusCode> {
+    server.unless_stopping(server.broker.cluster().offload()).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
