@@ -2,6 +2,7 @@
 
 mod appends;
 mod bucket;
+mod cluster;
 mod disk;
 mod fixture;
 mod positions;

@@ -130,11 +130,7 @@ impl World {
     }
 
     pub fn metric(&self, metric: &str) -> u64 {
-        let mut registry = prometheus_client::registry::Registry::default();
-        self.node().register_metrics(&mut registry);
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
-        text.lines().find_map(|line| line.strip_prefix(metric)?.strip_prefix(' ')?.parse().ok()).unwrap()
+        metric_of(self.node(), metric)
     }
 }
 
@@ -144,6 +140,14 @@ impl Drop for World {
             runtime.shutdown_background();
         }
     }
+}
+
+pub fn metric_of(node: &Node, metric: &str) -> u64 {
+    let mut registry = prometheus_client::registry::Registry::default();
+    node.register_metrics(&mut registry);
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
+    text.lines().find_map(|line| line.strip_prefix(metric)?.strip_prefix(' ')?.parse().ok()).unwrap()
 }
 
 pub fn name(topic: &str) -> TopicName {

@@ -1,0 +1,5 @@
+//! Several nodes in one process, over loopback, each on a runtime that can be stopped dead.
+
+mod failover;
+mod nodes;
+mod operations;
