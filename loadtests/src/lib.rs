@@ -1,11 +1,19 @@
-//! Load and faults for a real `esker` process.
+//! Load and faults for real `esker` processes.
 //!
-//! [`bench`] is `esker bench`. [`ServerProcess`] and [`AuditedProducers`] are the parts of a crash test.
+//! [`bench`] is `esker bench`. [`ServerProcess`] and [`AuditedProducers`] are the parts of a crash test of one node.
+//! For several, a [`LocalCluster`] takes the faults, a [`Workload`] runs through them, and [`history`] judges it.
 
 mod bench;
+mod cluster;
+pub mod history;
 mod producers;
 mod server;
+mod wait;
+mod workload;
 
 pub use bench::{BenchArgs, bench};
+pub use cluster::{ClusterNode, LocalCluster};
 pub use producers::AuditedProducers;
 pub use server::{ServerCommand, ServerProcess};
+pub use wait::wait_until;
+pub use workload::{Dedup, ProducerPlan, Tally, Workload, create_topic_in};

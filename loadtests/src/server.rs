@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -30,6 +30,7 @@ pub struct ServerCommand {
 /// Killed when dropped.
 pub struct ServerProcess {
     command: ServerCommand,
+    variables: Vec<(String, String)>,
     child: Child,
     announcement: Option<oneshot::Receiver<String>>,
     url: String,
@@ -45,14 +46,15 @@ impl ServerProcess {
 
     /// Returns at once, while the server is still starting.
     pub fn spawn(command: ServerCommand) -> Result<Self> {
+        Self::spawn_with(command, Vec::new())
+    }
+
+    /// With the variables that lead to its S3 server, in place of any that the caller has.
+    pub fn spawn_with(command: ServerCommand, variables: Vec<(String, String)>) -> Result<Self> {
         let log = File::options().create(true).append(true).open(&command.log);
         let log = log.with_context(|| format!("cannot write to {}", command.log.display()))?;
-        let mut process = Command::new(&command.binary);
+        let mut process = isolated(&command.binary, &variables);
         process.args(&command.args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
-        // The caller's settings could point a throwaway server at a real bucket.
-        for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ESKER_")) {
-            process.env_remove(name);
-        }
         let mut child = process.spawn().with_context(|| format!("cannot start {}", command.binary.display()))?;
         let stdout = child.stdout.take().context("the server has no stdout")?;
         let (announce, announcement) = oneshot::channel();
@@ -63,7 +65,7 @@ impl ServerProcess {
             }
             lines.for_each(drop);
         });
-        Ok(Self { command, child, announcement: Some(announcement), url: String::new() })
+        Ok(Self { command, variables, child, announcement: Some(announcement), url: String::new() })
     }
 
     pub async fn wait_until_listening(&mut self) -> Result<()> {
@@ -78,8 +80,8 @@ impl ServerProcess {
     /// Kills the server if it still runs, and starts it again. Its address may change.
     pub async fn restart(&mut self) -> Result<()> {
         self.reap();
-        *self = Self::start(self.command.clone()).await?;
-        Ok(())
+        *self = Self::spawn_with(self.command.clone(), self.variables.clone())?;
+        self.wait_until_listening().await
     }
 
     pub fn url(&self) -> &str {
@@ -88,6 +90,16 @@ impl ServerProcess {
 
     pub fn client(&self) -> Result<Client> {
         Ok(Client::new([&self.url])?)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Fails if the server has ended by itself.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.check_running()?;
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }
 
     /// `kill -9`. Fails if the server had already ended by itself.
@@ -99,8 +111,7 @@ impl ServerProcess {
 
     /// Sends SIGTERM, and fails unless the server then exits cleanly.
     pub async fn terminate(&mut self) -> Result<()> {
-        self.check_running()?;
-        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        self.signal(Signal::TERM)?;
         let exit = async {
             loop {
                 match self.child.try_wait().transpose() {
@@ -141,7 +152,7 @@ impl ServerProcess {
         fs::read_to_string(format!("/proc/{}/{name}", self.child.id())).ok()
     }
 
-    fn check_running(&mut self) -> Result<()> {
+    pub fn check_running(&mut self) -> Result<()> {
         self.child.try_wait()?.map_or(Ok(()), |status| Err(self.failure(&format!("ended by itself with {status}"))))
     }
 
@@ -159,4 +170,16 @@ impl Drop for ServerProcess {
     fn drop(&mut self) {
         self.reap();
     }
+}
+
+/// The caller's settings could point a throwaway server at a real bucket.
+pub(crate) fn isolated(program: &Path, variables: &[(String, String)]) -> Command {
+    let mut command = Command::new(program);
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if (name.starts_with("ESKER_") && name != "ESKER_LOG") || (name.starts_with("AWS_") && !variables.is_empty()) {
+            command.env_remove(name);
+        }
+    }
+    command.envs(variables.iter().cloned());
+    command
 }

@@ -1,6 +1,7 @@
 //! `esker bench`: a throwaway server measured beside the disk that it runs on.
 
 mod disk;
+mod failover;
 mod phases;
 mod report;
 mod values;
@@ -48,6 +49,14 @@ pub struct BenchArgs {
     /// How many single records to append, one after another
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = value_parser!(u64).range(1..))]
     singles: u64,
+    /// Instead, start a local cluster and measure how long writes pause when a node fails; needs etcd and minio
+    #[arg(long, conflicts_with_all = ["size", "record_size", "batch", "in_flight", "values", "singles"])]
+    #[serde(skip)]
+    failover: bool,
+    /// How often --failover causes each fault
+    #[arg(long, value_name = "N", default_value_t = 5, requires = "failover", value_parser = value_parser!(u64).range(1..=1000))]
+    #[serde(skip)]
+    repeats: u64,
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Output::Table)]
     #[serde(skip)]
@@ -61,6 +70,15 @@ pub struct BenchArgs {
 enum Output {
     Table,
     Json,
+}
+
+impl Output {
+    fn show(self, report: &impl Serialize, table: String) -> Result<String> {
+        match self {
+            Self::Table => Ok(table),
+            Self::Json => Ok(serde_json::to_string_pretty(report)?),
+        }
+    }
 }
 
 impl BenchArgs {
@@ -99,15 +117,27 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
     let parent = args.dir.clone().unwrap_or_else(std::env::temp_dir);
     let directory = tempfile::Builder::new().prefix("esker-bench-").tempdir_in(&parent);
     let directory = directory.with_context(|| format!("cannot make a directory in {}", parent.display()))?;
-    disk::check_space(&parent, args.size)?;
-    let report = tokio::select! {
-        report = measure(&args, directory.path()) => report?,
+    let measuring = async {
+        if args.failover {
+            let report = failover::measure(&args, directory.path()).await?;
+            args.output.show(&report, report.table())
+        } else {
+            disk::check_space(&parent, args.size)?;
+            let report = measure(&args, directory.path()).await?;
+            args.output.show(&report, report.table(&parent))
+        }
+    };
+    let text = tokio::select! {
+        biased;
         _ = interrupt.recv() => return Err(anyhow!("interrupted")),
         _ = terminate.recv() => return Err(anyhow!("terminated")),
+        text = measuring => text,
     };
-    let text = match args.output {
-        Output::Table => report.table(&parent),
-        Output::Json => serde_json::to_string_pretty(&report)?,
+    let text = match text {
+        Err(error) if args.failover && directory.path().read_dir()?.next().is_some() => {
+            return Err(error.context(format!("the nodes' logs are kept in {}", directory.keep().display())));
+        }
+        text => text?,
     };
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }

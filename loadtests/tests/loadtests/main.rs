@@ -1,1 +1,2 @@
+mod history;
 mod server;
