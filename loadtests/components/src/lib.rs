@@ -3,9 +3,13 @@
 //! The programs, `etcd` and `minio`, are found on `PATH`. As this is for tests, whatever fails panics with the reason.
 
 mod etcd;
+mod gcs;
 mod process;
+mod proxy;
 mod s3;
 
 pub use etcd::Etcd;
+pub use gcs::GcsStandIn;
 pub use process::free_port;
+pub use proxy::{Fault, Proxy};
 pub use s3::S3Server;

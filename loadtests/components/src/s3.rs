@@ -1,11 +1,14 @@
 //! MinIO with one bucket.
 
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::free_port;
 use crate::process::{Process, http_client};
 
-const BUCKET: &str = "esker";
+pub(crate) const BUCKET: &str = "esker";
+const REGION: &str = "us-east-1";
 const ACCESS_KEY: &str = "test-access-key";
 const SECRET_KEY: &str = "test-secret-key";
 
@@ -52,13 +55,37 @@ impl S3Server {
             ("AWS_ENDPOINT_URL", endpoint.as_str()),
             ("AWS_ENDPOINT_URL_S3", endpoint.as_str()),
             ("AWS_ALLOW_HTTP", "true"),
-            ("AWS_REGION", "us-east-1"),
+            ("AWS_REGION", REGION),
             ("AWS_ACCESS_KEY_ID", ACCESS_KEY),
             ("AWS_SECRET_ACCESS_KEY", SECRET_KEY),
             ("AWS_EC2_METADATA_DISABLED", "true"),
             ("NO_PROXY", "127.0.0.1"),
         ];
         variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into()
+    }
+
+    /// Replaces the bucket's policy: a client without credentials may do these, such as `s3:GetObject`, and no more.
+    pub async fn allow_anyone(&self, actions: &[&str]) {
+        let resources = [format!("arn:aws:s3:::{BUCKET}"), format!("arn:aws:s3:::{BUCKET}/*")];
+        let statement = json!({ "Effect": "Allow", "Principal": "*", "Action": actions, "Resource": resources });
+        self.as_owner("PUT", "policy=", json!({ "Version": "2012-10-17", "Statement": [statement] }).to_string()).await;
+    }
+
+    /// How many multipart uploads are neither completed nor aborted.
+    pub async fn open_uploads(&self) -> usize {
+        self.as_owner("GET", "uploads=", String::new()).await.matches("<Upload>").count()
+    }
+
+    async fn as_owner(&self, method: &str, query: &str, body: String) -> String {
+        let url = format!("http://{}/{BUCKET}?{query}", self.address);
+        let mut signed = hyper::Request::builder().method(method).uri(&url).body(body.clone().into()).expect("a URL");
+        let owner = AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
+        AwsAuthorizer::new(&owner, "s3", REGION).try_authorize(&mut signed, None).expect("a signature");
+        let request = http_client().request(signed.method().clone(), url).headers(signed.headers().clone());
+        let response = request.body(body).send().await.expect("MinIO answers");
+        let (status, text) = (response.status(), response.text().await.expect("MinIO answers"));
+        assert!(status.is_success(), "MinIO refused {method} ?{query}: {text}");
+        text
     }
 
     pub fn kill(&self) {

@@ -4,20 +4,21 @@ mod faulty;
 mod intercept;
 mod local;
 mod metrics;
+mod probe;
+mod remote;
+mod transport;
 
-use std::fmt::Display;
+use std::ffi::OsString;
+use std::fmt::{self, Display};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use esker_types::{Error, ObjectId, Offset, Result, ShardId, TopicId};
-use object_store::aws::AmazonS3Builder;
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{BackoffConfig, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use prometheus_client::registry::Registry;
 use url::Url;
 
@@ -45,7 +46,7 @@ pub fn shared_path(shard: ShardId, object: ObjectId) -> String {
 }
 
 /// Paths are relative to the bucket's URL. A local bucket stays locked until its last clone is dropped.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Bucket {
     store: Arc<Intercepted<Metrics>>,
     /// Ends in `/`.
@@ -53,34 +54,41 @@ pub struct Bucket {
     directory: Option<Arc<Directory>>,
 }
 
+/// Leaves out the client, which holds credentials.
+impl fmt::Debug for Bucket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Bucket").field(&self.base_url).finish()
+    }
+}
+
 impl Bucket {
     /// Takes `file:///DIRECTORY`, `s3://BUCKET[/PREFIX]` or `gs://BUCKET[/PREFIX]`. Sends no request.
+    ///
+    /// A remote bucket does its I/O on the runtime that opened it, which must outlive it.
     pub async fn open(url: &str) -> Result<Self> {
+        let text = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+        Self::open_with(url, std::env::vars_os().filter_map(text).collect::<Vec<_>>()).await
+    }
+
+    /// The same, with these `AWS_*` or `GOOGLE_*` variables in place of the process's.
+    pub async fn open_with(url: &str, variables: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
         const FORMS: &str = "write file:///ABSOLUTE/PATH, s3://BUCKET/PREFIX or gs://BUCKET/PREFIX";
         let refuse = |why: &dyn Display| Error::invalid(format!("{url:?} cannot be the bucket: {why}"));
+        // These two kinds of URL may hold a secret, so they are not repeated.
         if !url.starts_with("file:") && url.contains('@') {
-            // This URL may hold a secret, so it is not repeated.
             return Err(Error::invalid("a bucket's URL takes no credentials: set the AWS_* or GOOGLE_* variables"));
         }
-        let parsed = Url::parse(url).map_err(|_| refuse(&FORMS))?;
-        if parsed.query().is_some() || parsed.fragment().is_some() {
-            return Err(refuse(&"it takes no options; in a path, write ? as %3F and # as %23"));
+        if url.contains(['?', '#']) {
+            return Err(Error::invalid("a bucket's URL takes no options; in a path, write ? as %3F and # as %23"));
         }
-        // Callers retry for as long as it suits them; these retries only ride out a hiccup.
-        let backoff = BackoffConfig { max_backoff: Duration::from_secs(2), ..BackoffConfig::default() };
-        let retry = RetryConfig { backoff, max_retries: 4, retry_timeout: Duration::from_secs(20) };
-        let store: object_store::Result<Box<dyn ObjectStore>> = match (parsed.scheme(), parsed.host_str()) {
-            ("file", None) if url[4..].starts_with(":/") => {
+        let parsed = Url::parse(url).map_err(|_| refuse(&FORMS))?;
+        let name = parsed.host_str().filter(|name| remote::is_plain_name(name) && parsed.port().is_none());
+        let store = match (parsed.scheme(), name) {
+            ("file", _) if parsed.host().is_none() && url[4..].starts_with(":/") => {
                 return Self::open_directory(&parsed.to_file_path().map_err(|()| refuse(&FORMS))?).await;
             }
-            ("s3", Some(name)) if parsed.port().is_none() => {
-                let builder = AmazonS3Builder::from_env().with_bucket_name(name).with_retry(retry);
-                builder.build().map(|store| Box::new(store) as _)
-            }
-            ("gs", Some(name)) if parsed.port().is_none() => {
-                let builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name).with_retry(retry);
-                builder.build().map(|store| Box::new(store) as _)
-            }
+            ("s3", Some(name)) => remote::s3(name, variables),
+            ("gs", Some(name)) => remote::gcs(name, variables),
             _ => return Err(refuse(&FORMS)),
         };
         let prefix = Path::from_url_path(parsed.path()).map_err(|error| refuse(&error))?;
@@ -123,10 +131,13 @@ impl Bucket {
 
     /// Succeeds if the object is already gone.
     pub async fn delete(&self, path: &str) -> Result<()> {
-        let location = Path::from(path);
+        self.remove(Path::from(path)).await.map_err(|error| self.unavailable("deleted", path, error))
+    }
+
+    async fn remove(&self, location: Path) -> object_store::Result<()> {
         match self.store.delete(&location).await {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-            Err(error) => return Err(self.unavailable("deleted", path, error)),
+            Err(error) => return Err(error),
         }
         if let Some(directory) = self.directory.clone() {
             let _ = tokio::task::spawn_blocking(move || directory.tidy_after(location.as_ref())).await;

@@ -52,7 +52,7 @@ async fn opening_removes_the_uploads_of_a_killed_process_and_nothing_else() {
 #[tokio::test]
 async fn a_url_that_is_no_bucket_is_refused_without_showing_a_secret() {
     let urls = ["", "data", "file://data/x", "file:data", "ftp://a/b", "s3://", "s3://a:9000/b", "s3://a/b?region=x"];
-    for url in urls.into_iter().chain(["s3://id:hunter2@a/b", "s3://id:hunter2/more@a/b"]) {
+    for url in urls.into_iter().chain(["s3://id:hunter2@a/b", "s3://id:hunter2/more@a/b", "s3://a/b?secret=hunter2"]) {
         let error = Bucket::open(url).await.unwrap_err();
         assert_eq!(error.code, ErrorCode::InvalidRequest, "{url}");
         assert!(!error.message.contains("hunter2"), "{error}");
@@ -62,8 +62,36 @@ async fn a_url_that_is_no_bucket_is_refused_without_showing_a_secret() {
 #[tokio::test]
 async fn a_remote_bucket_opens_without_a_request_and_its_urls_have_the_prefix() {
     for (url, expected) in [("s3://logs", "s3://logs/a/b"), ("s3://logs/some/prefix/", "s3://logs/some/prefix/a/b")] {
-        let bucket = Bucket::open(url).await.unwrap();
+        let bucket = Bucket::open_with(url, unused_endpoint(&[])).await.unwrap();
         assert_eq!((bucket.url_of("a/b").as_str(), bucket.is_local()), (expected, false));
+        assert!(!format!("{bucket:?}").contains("hunter2"));
+    }
+}
+
+fn unused_endpoint(changes: &[(&str, &str)]) -> Vec<(String, String)> {
+    let endpoint = format!("http://127.0.0.1:{}", esker_components::free_port());
+    let keys =
+        [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "hunter2"), ("AWS_EC2_METADATA_DISABLED", "true")];
+    with(with(Vec::new(), &[&[("AWS_ENDPOINT_URL", endpoint.as_str())], &keys[..]].concat()), changes)
+}
+
+#[tokio::test]
+async fn a_mistaken_variable_is_named_without_its_value() {
+    let cases: [(&str, &[_], &str); 9] = [
+        ("s3://a", &[("AWS_ENDPOINT_URL", "127.0.0.1:9000")], "AWS_ENDPOINT_URL must have the form"),
+        ("s3://a", &[("AWS_ENDPOINT_URL", "http://id:hunter2@127.0.0.1")], "AWS_ENDPOINT_URL must have the form"),
+        ("s3://a", &[("AWS_ALLOW_HTTP", "false")], "set AWS_ALLOW_HTTP"),
+        ("s3://a", &[("AWS_SESSION_TOKEN", "hunter2\nmore")], "AWS_SESSION_TOKEN has a space"),
+        ("s3://a", &[("AWS_REGION", "US East")], "AWS_REGION is not"),
+        ("s3://a", &[("AWS_ACCESS_KEY_ID", ""), ("AWS_SECRET_ACCESS_KEY", "")], "set AWS_ACCESS_KEY_ID"),
+        ("gs://a", &[("GOOGLE_SERVICE_ACCOUNT", r#"{"private_key":"hunter2"}"#)], "$GOOGLE_SERVICE_ACCOUNT"),
+        ("gs://a", &[("GOOGLE_SERVICE_ACCOUNT_KEY", r#""{\u0022private_key: hunter2}""#)], "not a JSON key"),
+        ("gs://a", &[("GOOGLE_SERVICE_ACCOUNT_KEY", r#"{"private_key":"hunter2"}"#)], "missing field"),
+    ];
+    for (url, changes, expected) in cases {
+        let error = Bucket::open_with(url, unused_endpoint(changes)).await.unwrap_err();
+        assert_eq!(error.code, ErrorCode::InvalidRequest);
+        assert!(error.message.contains(expected) && !error.message.contains("hunter2"), "{error}");
     }
 }
 

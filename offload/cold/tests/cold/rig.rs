@@ -1,4 +1,4 @@
-//! A writer and a reader on a bucket in memory that can fail, and records to put there.
+//! A writer and a reader on a bucket that can fail, and records to put there.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use esker_cold::{Bucket, CacheConfig, ColdReader, ColdRun, ColdWriter, CpuPool, 
 use esker_types::limits::MIB;
 use esker_types::{Batch, BatchBuilder, ObjectId, Offset, Record, Result, StoredRecord, Timestamp, TopicId};
 use futures::TryStreamExt;
-use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
 use prometheus_client::registry::Registry;
 use twox_hash::XxHash3_128;
 
@@ -26,7 +26,11 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
-        let store = Arc::new(FaultyStore::new(Arc::new(InMemory::new())));
+        Self::on(Arc::new(InMemory::new()))
+    }
+
+    pub fn on(store: Arc<dyn ObjectStore>) -> Self {
+        let store = Arc::new(FaultyStore::new(store));
         let (bucket, pool) = (Bucket::from_store(store.clone(), "s3://test/cold"), CpuPool::new(2));
         Self { writer: ColdWriter::new(bucket.clone(), pool.clone()), store, bucket, pool }
     }
@@ -46,6 +50,10 @@ impl Rig {
 
     pub async fn write(&self, batch: &Batch) -> ColdRun {
         self.try_write(&table_path(TOPIC, Offset(0), ObjectId::random()), batch).await.unwrap()
+    }
+
+    pub async fn object_count(&self) -> usize {
+        self.store.list(None).try_collect::<Vec<_>>().await.unwrap().len()
     }
 
     pub async fn file(&self, run: &ColdRun) -> Bytes {
@@ -86,6 +94,19 @@ pub fn noise(offsets: Range<u64>, bytes: usize) -> Batch {
         }
         value
     })
+}
+
+/// Large enough that its upload has begun before its last record is read.
+pub fn large() -> Batch {
+    static LARGE: std::sync::LazyLock<Batch> = std::sync::LazyLock::new(|| noise(0..320, 64 * 1024));
+    LARGE.clone()
+}
+
+/// The variables, with some set to other values.
+pub fn with(mut variables: Vec<(String, String)>, changes: &[(&str, &str)]) -> Vec<(String, String)> {
+    variables.retain(|(name, _)| changes.iter().all(|(changed, _)| changed != name));
+    variables.extend(changes.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
+    variables
 }
 
 pub async fn read(reader: &ColdReader, run: &ColdRun, offsets: Range<Offset>) -> Result<Vec<Batch>> {

@@ -3,9 +3,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use esker_cold::{BatchSource, Columns, FileKind, Operation};
 use esker_types::{Batch, Error, ErrorCode, Offset, Result, TopicId};
+use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use object_store::ObjectStore;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::rig::*;
@@ -18,16 +17,6 @@ impl<F: Fn() -> BoxStream<'static, Result<Batch>> + Send + Sync> BatchSource for
     fn open(&self) -> BoxStream<'static, Result<Batch>> {
         self.0()
     }
-}
-
-/// Large enough that its upload has begun before its last record is read.
-fn large() -> Batch {
-    static LARGE: std::sync::LazyLock<Batch> = std::sync::LazyLock::new(|| noise(0..320, 64 * 1024));
-    LARGE.clone()
-}
-
-async fn object_count(rig: &Rig) -> usize {
-    rig.store.list(None).try_collect::<Vec<_>>().await.unwrap().len()
 }
 
 #[tokio::test]
@@ -63,7 +52,7 @@ async fn a_stalled_bucket_stops_the_writer_from_reading_on_and_leaving_aborts_th
     }
     assert!(pulled.load(Ordering::SeqCst) < 40, "{pulled:?} MiB were read");
     until("the upload is aborted", || rig.store.requests(Operation::AbortUpload) == 1).await;
-    assert_eq!((rig.store.held_requests(), object_count(&rig).await), (0, 0));
+    assert_eq!((rig.store.held_requests(), rig.object_count().await), (0, 0));
 }
 
 #[tokio::test]
@@ -74,7 +63,7 @@ async fn a_failed_part_or_completion_aborts_the_upload() {
         rig.store.set_outage(true);
         assert_eq!(rig.try_write(PATH, &large()).await.unwrap_err().code, ErrorCode::Unavailable);
         until("the upload is aborted", || rig.store.requests(Operation::AbortUpload) == 1).await;
-        assert_eq!(object_count(&rig).await, 0);
+        assert_eq!(rig.object_count().await, 0);
     }
 }
 
@@ -84,7 +73,7 @@ async fn a_source_that_fails_midway_leaves_no_file() {
     let failing = Opened(|| stream::iter([Ok(large()), Err(Error::damaged("a bad frame"))]).boxed());
     assert_eq!(rig.writer.write_table(PATH, TOPIC, None, &failing).await, Err(Error::damaged("a bad frame")));
     until("the upload is aborted", || rig.store.requests(Operation::AbortUpload) == 1).await;
-    assert_eq!(object_count(&rig).await, 0);
+    assert_eq!(rig.object_count().await, 0);
 }
 
 #[tokio::test]
@@ -93,7 +82,7 @@ async fn records_out_of_order_or_none_at_all_are_refused() {
     for source in [vec![], vec![small(5..9), small(8..12)], vec![small(0..2000), small(1999..4000)]] {
         assert!(rig.writer.write_table(PATH, TOPIC, None, &source).await.is_err());
     }
-    assert_eq!(object_count(&rig).await, 0);
+    assert_eq!(rig.object_count().await, 0);
 }
 
 #[tokio::test]
@@ -111,7 +100,7 @@ async fn a_write_is_repeated_under_its_name_until_it_succeeds_whatever_earlier_t
     let (rig, batch) = (Rig::new(), small(0..100));
     rig.store.fail_after_effect(1.0, 0);
     assert!(rig.try_write(PATH, &batch).await.is_err());
-    assert_eq!(object_count(&rig).await, 1);
+    assert_eq!(rig.object_count().await, 1);
     for seed in 0..10 {
         rig.store.fail_before_effect(0.4, seed);
         rig.store.fail_after_effect(0.4, seed + 100);
