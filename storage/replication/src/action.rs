@@ -20,9 +20,7 @@ pub struct Call {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
-    Append {
-        segment: u64,
-    },
+    Append(LogPosition),
     Trim {
         below: u64,
     },

@@ -4,6 +4,7 @@
 //! and reports the outcome, so the broker and a simulation run the same code.
 
 mod action;
+mod backlog;
 mod chain;
 mod log;
 mod open_segment;

@@ -7,16 +7,15 @@ use bytes::Bytes;
 use esker_types::{Epoch, NodeId, SegmentId, ShardId};
 
 use crate::action::Purpose;
+use crate::backlog::Backlog;
 use crate::open_segment::OpenSegment;
 use crate::placement::Placement;
 use crate::recovery::Recovery;
 use crate::trimming::Trimming;
 use crate::{Action, BookieError, Call, Candidate, Chain, Event, LogPosition, Quorum, Write, Written};
 
-/// A bookie this far behind the others is left out of the next segment. The byte bound is also what a slow
-/// bookie can make the owner buffer.
-const MAX_LAG: Duration = Duration::from_secs(2);
-const MAX_LAG_BYTES: u64 = 128 << 20;
+/// How long an entry waits for its quorum before other bookies, if there are enough, are tried instead.
+const MAX_STALL: Duration = Duration::from_millis(300);
 const AVOID_FAILED_FOR: Duration = Duration::from_secs(5);
 /// Keeps a full disk or a missing quorum from turning into a storm of metadata writes.
 const PAUSE_AFTER_REJECTION: Duration = Duration::from_millis(200);
@@ -64,6 +63,7 @@ pub struct ShardLog {
     /// Why the last segment lost its quorum, if no other bookies can take over.
     refusal: Option<String>,
     open_not_before: Duration,
+    backlog: Backlog,
     placement: Placement,
     trimming: Trimming,
     actions: VecDeque<Action>,
@@ -94,6 +94,7 @@ impl ShardLog {
             metadata_reachable: true,
             refusal: None,
             open_not_before: now,
+            backlog: Backlog::default(),
             placement: Placement::default(),
             trimming: Trimming::default(),
             actions,
@@ -109,7 +110,7 @@ impl ShardLog {
     pub fn is_busy(&self) -> bool {
         match &self.phase {
             Phase::Idle => !self.unsettled.is_empty(),
-            Phase::Writing(open) => open.awaits_answers(),
+            Phase::Writing(_) => !self.backlog.is_empty(),
             _ => true,
         }
     }
@@ -186,21 +187,27 @@ impl ShardLog {
         if let Err(BookieError::Fenced(_)) = outcome {
             return self.deposed();
         }
+        if let Purpose::Append(position) = call.purpose {
+            self.backlog.answered(call.bookie, position);
+        }
         match (call.purpose, &mut self.phase) {
             (Purpose::Trim { below }, _) => self.trimming.settle(call.bookie, below, outcome.is_ok(), now),
             (Purpose::Fence | Purpose::CopyIn, Phase::Recovering(recovery)) => {
                 recovery.written(call.bookie, &outcome, now);
             }
-            (Purpose::Append { segment }, Phase::Writing(open)) if open.number == segment => match outcome {
-                Ok(length) => {
-                    open.confirm(call.bookie, length);
-                    while let Some(entry) = open.next_acknowledged() {
-                        self.unsettled.pop_front();
-                        self.actions.push_back(Action::Tell(Event::Acknowledged(LogPosition { segment, entry })));
+            (Purpose::Append(LogPosition { segment, .. }), Phase::Writing(open)) if open.number == segment => {
+                match outcome {
+                    Ok(length) => {
+                        open.confirm(call.bookie, length);
+                        while let Some(entry) = open.next_acknowledged() {
+                            self.unsettled.pop_front();
+                            self.backlog.acknowledged(LogPosition { segment, entry });
+                            self.actions.push_back(Action::Tell(Event::Acknowledged(LogPosition { segment, entry })));
+                        }
                     }
+                    Err(error) => self.drop_bookie(call.bookie, &error.to_string(), now),
                 }
-                Err(error) => self.drop_bookie(call.bookie, &error.to_string(), now),
-            },
+            }
             _ => {}
         }
     }
@@ -259,12 +266,12 @@ impl ShardLog {
 
     fn advance_phase(&mut self, now: Duration) {
         match &mut self.phase {
-            Phase::Recovering(recovery) => match recovery.outcome() {
+            Phase::Recovering(recovery) => match recovery.outcome(self.config.quorum.ack) {
                 Some((length, bookies)) => {
                     self.wanted.seal(length, bookies);
                     self.phase = Phase::SealingRecovered;
                 }
-                None => recovery.advance(now, self.placement.nodes(), &mut self.actions),
+                None => recovery.advance(now, &self.placement, &mut self.actions),
             },
             Phase::Idle => match self.refusal.take() {
                 Some(reason) => self.reject(reason, now),
@@ -275,18 +282,41 @@ impl ShardLog {
                     self.reject(format!("a write needs {needed} bookies, but {up} can take it"), now);
                 }
             },
-            Phase::Writing(open) => {
-                if let Some(laggard) = open.laggard(now, MAX_LAG, MAX_LAG_BYTES)
-                    && self.placement.nodes().filter(|node| *node != laggard).count() >= self.config.quorum.ack
-                {
-                    self.drop_bookie(laggard, "it lags behind the others", now);
-                }
+            Phase::Writing(_) => {
+                self.leave_laggards(now);
+                self.leave_stalled(now);
                 self.write_or_roll(now);
             }
             Phase::Rolling { since, unsure: false } if now.saturating_sub(*since) > MAX_OPENING => {
                 self.reject("the metadata store does not answer, so no segment can be opened".into(), now);
             }
             Phase::Rolling { .. } | Phase::SealingRecovered | Phase::Deposed => {}
+        }
+    }
+
+    /// A laggard gets no new segment until it has caught up, and no more of this one unless the quorum needs it.
+    fn leave_laggards(&mut self, now: Duration) {
+        let Phase::Writing(open) = &mut self.phase else { return };
+        for laggard in self.backlog.laggards(now) {
+            self.placement.avoid(laggard, now + AVOID_FAILED_FOR);
+            if open.can_spare(laggard) {
+                open.fail(laggard);
+            }
+        }
+    }
+
+    /// Gives up the quorum only when a new segment can take over; otherwise slow bookies are better than none.
+    fn leave_stalled(&mut self, now: Duration) {
+        let Phase::Writing(open) = &self.phase else { return };
+        let oldest = LogPosition { segment: open.number, entry: open.acknowledged };
+        let overdue = |sent_at| now.saturating_sub(sent_at) > MAX_STALL;
+        let silent: Vec<_> =
+            open.working_bookies().filter(|node| self.backlog.sent_at(*node, oldest).is_some_and(overdue)).collect();
+        if !silent.is_empty()
+            && self.metadata_reachable
+            && self.placement.healthy().filter(|node| !silent.contains(node)).count() >= self.config.quorum.ack
+        {
+            silent.into_iter().for_each(|node| self.drop_bookie(node, "it does not answer", now));
         }
     }
 
@@ -305,9 +335,11 @@ impl ShardLog {
         } else if !roll_wanted {
             let segment = SegmentId { shard: self.shard, number: open.number };
             for payload in self.unsettled.iter().skip(in_flight) {
-                let entry = open.send(payload.len(), now);
+                let entry = open.send(payload.len());
+                let position = LogPosition { segment: segment.number, entry };
                 self.actions.extend(open.working_bookies().map(|bookie| {
-                    let call = Call { bookie, purpose: Purpose::Append { segment: segment.number } };
+                    self.backlog.sent(bookie, position, payload.len(), now);
+                    let call = Call { bookie, purpose: Purpose::Append(position) };
                     Action::Write(call, Write::Add { segment, epoch: self.epoch, entry, payload: payload.clone() })
                 }));
             }
@@ -317,7 +349,7 @@ impl ShardLog {
     fn roll_wanted(&self) -> bool {
         let Phase::Writing(open) = &self.phase else { return false };
         let Quorum { write, ack } = self.config.quorum;
-        let healthy = self.placement.healthy_count();
+        let healthy = self.placement.healthy().count();
         let better_bookies = healthy >= ack
             && (open.has_failure()
                 || open.bookies().count() < write.min(healthy)
@@ -347,7 +379,7 @@ impl ShardLog {
         let could_acknowledge = open.can_acknowledge();
         open.fail(node);
         self.placement.avoid(node, now + AVOID_FAILED_FOR);
-        if could_acknowledge && !open.can_acknowledge() && self.placement.healthy_count() < self.config.quorum.ack {
+        if could_acknowledge && !open.can_acknowledge() && self.placement.healthy().count() < self.config.quorum.ack {
             self.refusal = Some(format!("bookie {node}: {why}"));
         }
     }

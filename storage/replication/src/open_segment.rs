@@ -1,16 +1,11 @@
 //! Counts the copies of each entry in the segment being written.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
 use esker_types::{EntryId, NodeId};
 
 #[derive(Debug)]
 struct Replica {
     node: NodeId,
     durable: EntryId,
-    /// When each unanswered entry was sent, and the segment's bytes before it.
-    unanswered: VecDeque<(Duration, u64)>,
     failed: bool,
 }
 
@@ -26,7 +21,7 @@ pub(crate) struct OpenSegment {
 
 impl OpenSegment {
     pub(crate) fn new(segment: &crate::Segment) -> Self {
-        let replica = |&node| Replica { node, durable: EntryId(0), unanswered: VecDeque::new(), failed: false };
+        let replica = |&node| Replica { node, durable: EntryId(0), failed: false };
         Self {
             number: segment.number,
             sent: EntryId(0),
@@ -60,15 +55,13 @@ impl OpenSegment {
         self.working_bookies().count() >= self.ack_quorum
     }
 
-    pub(crate) fn awaits_answers(&self) -> bool {
-        self.replicas.iter().any(|replica| !replica.failed && !replica.unanswered.is_empty())
+    /// Whether the segment keeps its quorum without `node`.
+    pub(crate) fn can_spare(&self, node: NodeId) -> bool {
+        self.working_bookies().filter(|other| *other != node).count() >= self.ack_quorum
     }
 
     /// Notes that the next entry goes to every working bookie.
-    pub(crate) fn send(&mut self, bytes: usize, now: Duration) -> EntryId {
-        for replica in self.replicas.iter_mut().filter(|replica| !replica.failed) {
-            replica.unanswered.push_back((now, self.bytes));
-        }
+    pub(crate) fn send(&mut self, bytes: usize) -> EntryId {
         self.bytes += bytes as u64;
         let entry = self.sent;
         self.sent = entry.next();
@@ -77,10 +70,7 @@ impl OpenSegment {
 
     pub(crate) fn confirm(&mut self, node: NodeId, length: EntryId) {
         if let Some(replica) = self.replicas.iter_mut().find(|replica| replica.node == node) {
-            let length = length.min(self.sent).max(replica.durable);
-            let answered = ((length.0 - replica.durable.0) as usize).min(replica.unanswered.len());
-            replica.unanswered.drain(..answered);
-            replica.durable = length;
+            replica.durable = length.min(self.sent).max(replica.durable);
         }
     }
 
@@ -98,18 +88,5 @@ impl OpenSegment {
             self.acknowledged = entry.next();
             entry
         })
-    }
-
-    /// A working bookie that is too far behind the furthest one. When all are equally slow, none is to blame.
-    pub(crate) fn laggard(&self, now: Duration, max_wait: Duration, max_bytes: u64) -> Option<NodeId> {
-        let furthest = self.replicas.iter().map(|replica| replica.durable).max()?;
-        let lags = |replica: &&Replica| {
-            let overdue = |&(sent_at, bytes_before): &(Duration, u64)| {
-                now.saturating_sub(sent_at) > max_wait
-                    || (replica.durable < self.acknowledged && self.bytes - bytes_before > max_bytes)
-            };
-            !replica.failed && replica.durable < furthest && replica.unanswered.front().is_some_and(overdue)
-        };
-        self.replicas.iter().find(lags).map(|replica| replica.node)
     }
 }

@@ -40,27 +40,31 @@ impl Placement {
         self.avoided.retain(|_, until| *until > now);
     }
 
-    pub(crate) fn healthy_count(&self) -> usize {
-        self.nodes().filter(|node| !self.avoided.contains_key(node)).count()
+    pub(crate) fn healthy(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes().filter(|node| !self.avoided.contains_key(node))
     }
 
     /// Up to `wanted` healthy bookies over as many zones as there are, and avoided ones only to reach
     /// `needed`. The order differs from segment to segment, which spreads load without coordination.
     pub(crate) fn choose(&self, segment: SegmentId, wanted: usize, needed: usize) -> Vec<NodeId> {
-        let mut remaining: Vec<&Candidate> = self.candidates.iter().collect();
-        let mut chosen: Vec<&Candidate> = Vec::new();
-        while chosen.len() < wanted {
-            let best = (0..remaining.len()).min_by_key(|&index| {
-                let candidate = remaining[index];
-                let in_zone = chosen.iter().filter(|other| other.zone == candidate.zone).count();
-                (self.avoided.get(&candidate.node), in_zone, rank(segment, candidate.node))
-            });
-            match best.map(|index| remaining.swap_remove(index)) {
-                Some(next) if chosen.len() < needed || !self.avoided.contains_key(&next.node) => chosen.push(next),
-                _ => break,
-            }
+        let mut chosen = Vec::new();
+        while chosen.len() < wanted
+            && let Some(next) = self.best_beside(segment, &chosen)
+            && (chosen.len() < needed || !self.avoided.contains_key(&next))
+        {
+            chosen.push(next);
         }
-        chosen.iter().map(|candidate| candidate.node).collect()
+        chosen
+    }
+
+    /// The best bookie for one more copy.
+    pub(crate) fn best_beside(&self, segment: SegmentId, chosen: &[NodeId]) -> Option<NodeId> {
+        let (taken, free): (Vec<_>, Vec<_>) = self.candidates.iter().partition(|each| chosen.contains(&each.node));
+        let best = free.into_iter().min_by_key(|candidate| {
+            let in_zone = taken.iter().filter(|other| other.zone == candidate.zone).count();
+            (self.avoided.get(&candidate.node), in_zone, rank(segment, candidate.node))
+        });
+        best.map(|candidate| candidate.node)
     }
 }
 

@@ -12,12 +12,15 @@ use bytes::Bytes;
 use esker_types::{EntryId, Epoch, NodeId, SegmentId};
 
 use crate::action::Purpose;
+use crate::placement::Placement;
 use crate::{Action, BookieError, Call, EntryPart, Read, Segment, Write, Written};
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// How long the segment's own bookies get to form an ack quorum before it is copied whole to another.
 const SPARE_AFTER: Duration = Duration::from_secs(1);
-const ENTRIES_PER_COPY: u64 = 32;
+/// Entry sizes are not known ahead, so the entries per copy double from one until a copy is this large.
+const COPY_BYTES: usize = 4 << 20;
+const MOST_ENTRIES_PER_COPY: u64 = 32;
 
 #[derive(Debug)]
 struct Member {
@@ -29,11 +32,23 @@ struct Member {
     calls_in_flight: usize,
     not_before: Duration,
     failing: bool,
+    entries_per_copy: u64,
+    /// Each moves its copies on to the next source, so that one damaged replica cannot block them.
+    failed_reads: usize,
 }
 
 impl Member {
     fn new(node: NodeId, spare: bool) -> Self {
-        Self { node, spare, length: None, calls_in_flight: 0, not_before: Duration::ZERO, failing: false }
+        Self {
+            node,
+            spare,
+            length: None,
+            calls_in_flight: 0,
+            not_before: Duration::ZERO,
+            failing: false,
+            entries_per_copy: 1,
+            failed_reads: 0,
+        }
     }
 }
 
@@ -45,8 +60,6 @@ pub(crate) struct Recovery {
     denials_needed: usize,
     members: Vec<Member>,
     next_spare_at: Duration,
-    /// Rotates the source of copies, so that one damaged replica cannot block them.
-    copies_started: usize,
 }
 
 impl Recovery {
@@ -58,7 +71,6 @@ impl Recovery {
             denials_needed: segment.bookies.len().saturating_sub(segment.ack_quorum) + 1,
             members: segment.bookies.iter().map(|&node| Member::new(node, false)).collect(),
             next_spare_at: now + SPARE_AFTER,
-            copies_started: 0,
         }
     }
 
@@ -69,11 +81,12 @@ impl Recovery {
     }
 
     /// The segment's length and its bookies, those that hold all of it first, once it can be sealed.
-    pub(crate) fn outcome(&self) -> Option<(EntryId, Vec<NodeId>)> {
+    /// If the pool's ack quorum has been lowered since the segment was opened, that many copies will do.
+    pub(crate) fn outcome(&self, pool_ack: usize) -> Option<(EntryId, Vec<NodeId>)> {
         let end = self.end()?;
         let (whole, partial): (Vec<_>, Vec<_>) = self.members.iter().partition(|m| m.length >= Some(end));
         let bookies = whole.iter().chain(partial.iter().filter(|m| !m.spare)).map(|m| m.node).collect();
-        (end == EntryId(0) || whole.len() >= self.ack_quorum).then_some((end, bookies))
+        (end == EntryId(0) || whole.len() >= self.ack_quorum.min(pool_ack)).then_some((end, bookies))
     }
 
     /// The bookies whose answer is still missing, for a message that says what recovery waits for.
@@ -81,18 +94,14 @@ impl Recovery {
         self.members.iter().filter(|m| m.length.is_none() || m.failing).map(|m| m.node).collect()
     }
 
-    pub(crate) fn advance(
-        &mut self,
-        now: Duration,
-        mut spares: impl Iterator<Item = NodeId>,
-        actions: &mut VecDeque<Action>,
-    ) {
+    pub(crate) fn advance(&mut self, now: Duration, placement: &Placement, actions: &mut VecDeque<Action>) {
         let end = self.end();
         let usable = self.members.iter().filter(|m| m.length.is_some() && !m.failing).count();
         if end.is_some()
             && usable < self.ack_quorum
             && now >= self.next_spare_at
-            && let Some(spare) = spares.find(|spare| self.members.iter().all(|m| m.node != *spare))
+            && let Some(spare) =
+                placement.best_beside(self.segment, &self.members.iter().map(|m| m.node).collect::<Vec<_>>())
         {
             self.members.push(Member::new(spare, true));
             self.next_spare_at = now + SPARE_AFTER;
@@ -107,7 +116,7 @@ impl Recovery {
                     Call { bookie: member.node, purpose: Purpose::Fence },
                     Write::Fence { segment: self.segment, epoch: self.epoch },
                 )),
-                (Some(length), Some(end)) if length < end => self.copy_out(member.node, length, end),
+                (Some(length), Some(end)) if length < end => self.copy_out(member, length, end),
                 _ => None,
             };
             if let Some(action) = action {
@@ -117,13 +126,12 @@ impl Recovery {
         }
     }
 
-    fn copy_out(&mut self, target: NodeId, first: EntryId, end: EntryId) -> Option<Action> {
+    fn copy_out(&self, target: &Member, first: EntryId, end: EntryId) -> Option<Action> {
         let sources: Vec<_> = self.members.iter().filter(|m| m.length > Some(first)).collect();
-        let source = sources.get(self.copies_started.checked_rem(sources.len())?)?;
-        let last = source.length?.min(end).min(first.plus(ENTRIES_PER_COPY));
+        let source = sources.get(target.failed_reads.checked_rem(sources.len())?)?;
+        let last = source.length?.min(end).min(first.plus(target.entries_per_copy));
         let parts = (first.0..last.0).map(|entry| EntryPart { entry: EntryId(entry), bytes: None }).collect();
-        let call = Call { bookie: source.node, purpose: Purpose::CopyOut { target, first } };
-        self.copies_started += 1;
+        let call = Call { bookie: source.node, purpose: Purpose::CopyOut { target: target.node, first } };
         Some(Action::Read(call, Read { segment: self.segment, parts, cache: false }))
     }
 
@@ -155,7 +163,17 @@ impl Recovery {
     ) {
         let (segment, epoch) = (self.segment, self.epoch);
         let Some(member) = self.settle(target, outcome.is_ok(), now) else { return };
-        for (index, payload) in outcome.into_iter().flatten().enumerate() {
+        let Ok(payloads) = outcome else {
+            member.entries_per_copy = 1;
+            member.failed_reads += 1;
+            return;
+        };
+        member.entries_per_copy = if payloads.iter().map(Bytes::len).sum::<usize>() < COPY_BYTES {
+            (2 * member.entries_per_copy).min(MOST_ENTRIES_PER_COPY)
+        } else {
+            member.entries_per_copy.div_ceil(2)
+        };
+        for (index, payload) in payloads.into_iter().enumerate() {
             member.calls_in_flight += 1;
             let add = Write::Add { segment, epoch, entry: first.plus(index as u64), payload };
             actions.push_back(Action::Write(Call { bookie: target, purpose: Purpose::CopyIn }, add));

@@ -24,10 +24,12 @@ pub(crate) struct Trimming {
 }
 
 impl Trimming {
-    /// `node` got entries of the segment, so it must hear when that segment goes.
+    /// `node` got entries of the segment, so it must hear when that segment goes. One that is away will hear of
+    /// every segment, through `note_present`.
     pub(crate) fn note_use(&mut self, node: NodeId, segment: u64) {
-        let debt = self.debts.entry(node).or_default();
-        debt.owed_below = debt.owed_below.max(segment + 1);
+        if let Some(debt) = self.debts.get_mut(&node) {
+            debt.owed_below = debt.owed_below.max(segment + 1);
+        }
     }
 
     /// A bookie seen for the first time may hold any segment numbered below `next_number`.
