@@ -38,6 +38,9 @@ pub struct NodeRecord {
     pub release: String,
     /// It has been told to stop, and is handing its work over.
     pub stopping: bool,
+    /// Its journal is filling up, and owners should seal their segments on it early.
+    #[serde(default)]
+    pub crowded: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

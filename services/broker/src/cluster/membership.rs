@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use esker_bookie::LocalBookie;
 use esker_metadata::{ClusterView, Lease, Metadata, NodeRecord};
 use esker_types::{Error, ErrorCode, Result};
 use futures::StreamExt;
@@ -41,6 +42,7 @@ pub(crate) struct Registration {
     pub metadata: Metadata,
     pub record: NodeRecord,
     pub membership: watch::Sender<Membership>,
+    pub bookie: Option<LocalBookie>,
     /// Fires when the node is to take no more work.
     pub stopping: CancellationToken,
 }
@@ -62,6 +64,12 @@ impl Registration {
             let _ = timeout(LEASE, self.metadata.store.revoke(lease)).await;
         }
         Ok(())
+    }
+
+    /// From half full until a quarter full, so that the answer does not flap.
+    fn is_crowded(&self) -> bool {
+        let divisor = if self.record.crowded { 4 } else { 2 };
+        self.bookie.as_ref().map(LocalBookie::usage).is_some_and(|usage| usage.disk_bytes > usage.capacity / divisor)
     }
 
     async fn session(&mut self, held: &mut Option<Lease>) -> Result<Infallible> {
@@ -111,6 +119,10 @@ impl Registration {
                         }
                         renewed_at = asked_at;
                         self.membership.send_modify(|membership| membership.trusted_until = asked_at + LEASE);
+                        if self.record.crowded != self.is_crowded() {
+                            self.record.crowded = !self.record.crowded;
+                            self.metadata.register(&self.record, lease).await?;
+                        }
                         // However slow renewals are, a waiting view gets its turn between two of them.
                         if let Some(next) = futures::FutureExt::now_or_never(views.next()) {
                             break next;

@@ -4,9 +4,8 @@
 use std::ops::Range;
 
 use esker_cold::Bucket;
-use esker_metadata::{ClusterRecord, ClusterView, Metadata, ShardRecord};
-use esker_replication::Quorum;
-use esker_types::{ClusterId, Epoch, Error, Result, ShardId, Slot, limits};
+use esker_metadata::{ClusterRecord, Metadata};
+use esker_types::{ClusterId, Error, Result, ShardId, Slot};
 use futures::TryStreamExt;
 use object_store::{ObjectStoreExt, PutMode};
 use serde::de::DeserializeOwned;
@@ -62,6 +61,15 @@ async fn write(bucket: &Bucket, path: &str, document: impl Serialize, mode: PutM
 }
 
 impl Manifest {
+    pub(super) fn foreign(&self, bucket: &Bucket) -> Error {
+        Error::invalid(format!(
+            "the bucket {} belongs to another Esker (cluster {}); give this one a bucket or prefix of its own, or, if \
+             that one is gone for good, run `esker restore`",
+            bucket.url_of(""),
+            self.cluster
+        ))
+    }
+
     pub(super) async fn read(bucket: &Bucket) -> Result<Option<Self>> {
         read(bucket, MANIFEST).await
     }
@@ -94,43 +102,9 @@ pub(crate) async fn check_owner(bucket: &Bucket, cluster: ClusterId) -> Result<(
     let location = bucket.url_of("");
     match Manifest::read(bucket).await? {
         Some(manifest) if manifest.cluster == cluster => Ok(()),
-        Some(manifest) => Err(foreign(bucket, &manifest)),
+        Some(manifest) => Err(manifest.foreign(bucket)),
         None => Err(Error::invalid(format!(
             "the bucket {location} has no {MANIFEST}, so it is not the one that holds this Esker's records; check --bucket"
         ))),
-    }
-}
-
-fn foreign(bucket: &Bucket, manifest: &Manifest) -> Error {
-    Error::invalid(format!(
-        "the bucket {} belongs to another Esker (cluster {}); give this one a bucket or prefix of its own, or, if that \
-         one is gone for good, run `esker restore`",
-        bucket.url_of(""),
-        manifest.cluster
-    ))
-}
-
-pub(super) fn even_shards(count: u16) -> Vec<ShardRecord> {
-    let bound = |index: u16| Slot((u32::from(limits::SLOTS) * u32::from(index) / u32::from(count)) as u16);
-    (0..count).map(|index| ShardRecord::new(bound(index)..bound(index + 1))).collect()
-}
-
-/// Creates the cluster if both sides are new. Safe to repeat, and to run on several nodes at once.
-pub(super) async fn join_or_create(
-    metadata: &Metadata,
-    bucket: &Bucket,
-    quorum: Quorum,
-    shards: u16,
-) -> Result<ClusterView> {
-    loop {
-        // The manifest is written second, so it is read first.
-        match (Manifest::read(bucket).await?, metadata.view().await?) {
-            (Some(manifest), None) => return Err(foreign(bucket, &manifest)),
-            (None, None) => drop(metadata.create_cluster(&ClusterRecord::new(0, quorum), &even_shards(shards)).await?),
-            (None, Some(view)) if view.cluster.incarnation == 0 && view.shards.iter().all(|s| s.epoch == Epoch(0)) => {
-                Manifest::write(bucket, &view.cluster, PutMode::Create).await?;
-            }
-            (_, Some(view)) => return check_owner(bucket, view.cluster.id).await.map(|()| view),
-        }
     }
 }

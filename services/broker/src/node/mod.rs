@@ -2,6 +2,7 @@
 
 mod config;
 mod data_dir;
+mod joining;
 pub(crate) mod manifest;
 mod restore;
 
@@ -19,12 +20,13 @@ use futures::future::{BoxFuture, Shared};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::config::{Joining, NodeConfig};
 use self::data_dir::DataDir;
+use self::joining::{CheckedOffloader, Joiner};
 pub use self::restore::{RestoreTarget, RestoredTopic, restore};
 use crate::checkpoint::Checkpoints;
 use crate::cluster::{self, Membership, Placement, Registration};
@@ -34,7 +36,6 @@ use crate::roster::{Member, Roster};
 use crate::router::{Router, Routes};
 use crate::{Broker, Settings, calls};
 
-const START_RETRY: Duration = Duration::from_secs(1);
 const HAND_OVER: Duration = Duration::from_secs(15);
 /// How long a stopping bookie waits for owners to move their open segments elsewhere.
 const ROLL_AWAY: Duration = Duration::from_secs(1);
@@ -49,6 +50,7 @@ pub struct Node {
     leave: CancellationToken,
     registration: Shared<BoxFuture<'static, Result<()>>>,
     tasks: Vec<AbortOnDropHandle<()>>,
+    _directory_lock: Option<Arc<dyn Disk>>,
 }
 
 /// A node's parts, before they are started.
@@ -75,7 +77,7 @@ impl Node {
     pub async fn standalone_on(config: NodeConfig, disk: Arc<dyn Disk>, bucket: Bucket) -> Result<Self> {
         let bookie = open_bookie(disk, &config.settings).await?;
         let metadata = DataDir(config.data_dir.clone()).embedded_metadata().await?;
-        let view = join_patiently(&metadata, &bucket, Quorum::SINGLE, 1).await?;
+        let view = Joiner { metadata: &metadata, bucket: &bucket, quorum: Quorum::SINGLE, shards: 1 }.join().await?;
         let mut segments = view.shards.iter().flat_map(|shard| &shard.chain.segments);
         if let Some(lost) = segments.find(|segment| !segment.bookies.contains(&bookie.id())) {
             return Err(Error::damaged(format!(
@@ -97,7 +99,7 @@ impl Node {
         Ok(node)
     }
 
-    /// Returns once it has found its cluster. Waits, and says so in the log, while etcd or the bucket is away.
+    /// Returns once it has found its cluster. Waits, and says so in the log, while etcd is away.
     pub async fn join(config: NodeConfig, joining: Joining) -> Result<Self> {
         let needs_bucket =
             || Error::invalid("a cluster needs a bucket that every node reaches: set --bucket to s3://… or gs://…");
@@ -116,12 +118,12 @@ impl Node {
         let bookie =
             if roles.contains(&Role::Bookie) { Some(open_bookie(disk.clone(), &config.settings).await?) } else { None };
         let metadata = Metadata::new(metadata);
-        let view = join_patiently(&metadata, &bucket, quorum, shards).await?;
+        let view = Joiner { metadata: &metadata, bucket: &bucket, quorum, shards }.join().await?;
         let record =
             node_record(bookie.as_ref().map_or_else(NodeId::random, LocalBookie::id), roles, zone, Some(address));
         let mut node =
             Self::start(Parts { config, bucket, metadata, view, bookie, record, listener: Some(listener) }).await?;
-        node.tasks.push(AbortOnDropHandle::new(tokio::spawn(std::future::pending().map(move |()| drop(disk)))));
+        node._directory_lock = Some(disk);
         Ok(node)
     }
 
@@ -151,7 +153,9 @@ impl Node {
             settings,
         });
         let own_bookie = bookie.clone().map(Arc::new).map(|bookie| {
-            Member::new(bookie.clone(), Arc::new(LocalOffloader::new(bookie, context.cold_writer.clone())))
+            let offloader = LocalOffloader::new(bookie.clone(), context.cold_writer.clone());
+            let (bucket, cluster) = (context.bucket.clone(), identity.cluster);
+            Member::new(bookie, Arc::new(CheckedOffloader { offloader, bucket, cluster, checked: Arc::default() }))
         });
         let (route_sender, routes) = watch::channel(Routes { shards: Vec::new(), trusted_until: Instant::now() });
         let router = Router::new(routes.clone(), context.settings.patience);
@@ -165,7 +169,8 @@ impl Node {
         let placement = Placement::new(context.clone(), own_bookie, roster, route_sender);
         tasks.push(tokio::spawn(placement.run(updates, stopping.clone(), handed_over.clone())));
         tracing::info!(node = %record.id, cluster = %identity.cluster, "starting");
-        let registration = Registration { metadata, record, membership, stopping: stopping.clone() };
+        let registration =
+            Registration { metadata, record, membership, bookie: bookie.clone(), stopping: stopping.clone() };
         let registration = AbortOnDropHandle::new(tokio::spawn(registration.maintain(leave.clone())));
         Ok(Self {
             broker: Broker::new(&context, router),
@@ -179,6 +184,7 @@ impl Node {
                 .map(|ended| ended.map_err(|error| Error::internal(error.to_string()))?)
                 .boxed()
                 .shared(),
+            _directory_lock: None,
             tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
         })
     }
@@ -238,7 +244,15 @@ impl Node {
 }
 
 fn node_record(id: NodeId, roles: Vec<Role>, zone: String, address: Option<String>) -> NodeRecord {
-    NodeRecord { id, address, zone, roles, release: env!("CARGO_PKG_VERSION").to_owned(), stopping: false }
+    NodeRecord {
+        id,
+        address,
+        zone,
+        roles,
+        release: env!("CARGO_PKG_VERSION").to_owned(),
+        stopping: false,
+        crowded: false,
+    }
 }
 
 /// What this node answers to the others.
@@ -251,16 +265,6 @@ fn service(router: &Router, own_bookie: Option<Member>) -> Service {
         esker_bookie::serve(&mut service, bookie, offloader);
     }
     service
-}
-
-async fn join_patiently(metadata: &Metadata, bucket: &Bucket, quorum: Quorum, shards: u16) -> Result<ClusterView> {
-    loop {
-        match manifest::join_or_create(metadata, bucket, quorum, shards).await {
-            Err(error) if error.code == ErrorCode::Unavailable => tracing::warn!(%error, "waiting to start"),
-            outcome => return outcome,
-        }
-        sleep(START_RETRY).await;
-    }
 }
 
 async fn open_bookie(disk: Arc<dyn Disk>, settings: &Settings) -> Result<LocalBookie> {

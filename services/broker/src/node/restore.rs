@@ -61,6 +61,9 @@ pub async fn restore(
             "the metadata already holds a cluster; restore into an empty data directory, or a new --cluster name",
         ));
     }
+    if !bucket.is_local() {
+        bucket.probe().await?;
+    }
     let source = copy_from.unwrap_or(bucket);
     let nothing = || Error::invalid(format!("{} holds no Esker to restore; check the URL", source.url_of("")));
     let earlier = Manifest::read(source).await?.ok_or_else(nothing)?;

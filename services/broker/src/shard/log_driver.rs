@@ -56,6 +56,11 @@ impl LogDriver {
         Ok(driver)
     }
 
+    pub(super) fn writes_to_crowded_bookie(&self) -> bool {
+        let crowded = |node| self.roster.view.alive.get(node).is_some_and(|(record, _)| record.crowded);
+        self.log.chain().open_segment().is_some_and(|open| open.bookies.iter().any(crowded))
+    }
+
     /// For a log that is at rest.
     pub(super) async fn ownership(&mut self) -> MutexGuard<'_, Ownership> {
         self.ownership.lock().await

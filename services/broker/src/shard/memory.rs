@@ -29,6 +29,8 @@ pub(crate) struct ShardMemory {
     pub(super) queue: VecDeque<Operation>,
     /// When the oldest entry that the log has not settled was handed to it.
     pub(super) oldest_in_flight: Option<Instant>,
+    /// When the newest segment got its first entry.
+    pub(super) newest_since: Instant,
     /// When the newest segment is due to be sealed.
     pub(super) seal_at: Instant,
     /// Topics with a reader waiting for more.
@@ -56,6 +58,7 @@ impl ShardMemory {
             checkpointed_below,
             queue: VecDeque::new(),
             oldest_in_flight: None,
+            newest_since: Instant::now(),
             seal_at: Instant::now(),
             watched: HashMap::new(),
             first_publish_times: VecDeque::new(),
@@ -70,7 +73,8 @@ impl ShardMemory {
     /// Applies an acknowledged entry, just written or replayed.
     pub(super) fn apply(&mut self, position: LogPosition, contents: Contents) {
         if self.layers.enter(position.segment) {
-            self.seal_at = Instant::now() + self.context.settings.segment_age;
+            self.newest_since = Instant::now();
+            self.seal_at = self.newest_since + self.context.settings.segment_age;
         }
         let (changes, runs) = contents.into_parts(position);
         let (mut bytes, mut index_memory) = (0, 0);

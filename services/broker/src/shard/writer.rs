@@ -1,6 +1,7 @@
 //! The shard's append loop: packs sequenced operations into log entries, and applies them once acknowledged.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
 use esker_replication::{Event, LogPosition};
@@ -18,6 +19,9 @@ use super::{Shard, moving};
 const ENTRIES_IN_FLIGHT: usize = 8;
 /// An entry takes no further operation past this size. One operation is never split.
 const ENTRY_BYTES: usize = limits::MIB;
+/// A slow shard has entries in every journal file, and no file goes until its segment does. So on a bookie that
+/// busier shards are filling, its segments are sealed at this age.
+const CROWDED_AGE: Duration = Duration::from_secs(1);
 
 struct InFlight {
     payload: Bytes,
@@ -107,8 +111,13 @@ impl<'a> Writer<'a> {
         if layer.memory > context.per_shard(context.settings.hot_state_memory()) / 4 {
             return Some(Instant::now());
         }
+        let due = if self.driver.writes_to_crowded_bookie() {
+            memory.seal_at.min(memory.newest_since + CROWDED_AGE)
+        } else {
+            memory.seal_at
+        };
         // While older segments still wait for the bucket, sealing by age would only lengthen the chain.
-        (layers.len() == 1).then_some(memory.seal_at)
+        (layers.len() == 1).then_some(due)
     }
 
     fn handle(&mut self, event: Event) -> Result<()> {

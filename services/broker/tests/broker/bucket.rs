@@ -60,9 +60,9 @@ async fn a_node_started_during_an_outage_waits_for_the_bucket() {
     world.cut_power().await;
     let faults = world.faults.clone();
     faults.set_outage(true);
-    let before = faults.requests(Operation::Get);
+    let before = faults.requests(Operation::List) + faults.requests(Operation::Get);
     let end_outage = async {
-        until(async || faults.requests(Operation::Get) >= before + 2).await;
+        until(async || faults.requests(Operation::List) + faults.requests(Operation::Get) >= before + 2).await;
         faults.heal();
     };
     tokio::join!(world.start(), end_outage).0.unwrap();

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use esker_bookie::SimDisk;
-use esker_cold::Operation;
+use esker_cold::{FaultyStore, Operation};
 use esker_types::{ErrorCode, NodeState, Offset, Position, Role};
 
 use super::nodes::*;
@@ -146,4 +146,21 @@ async fn without_an_ack_quorum_writes_are_refused_and_resume_when_a_bookie_retur
     nodes.boot(BOOKIES[1]).await.unwrap();
     assert_eq!(nodes.append(BROKER, "t", records(&["b"])).await.first_offset, Some(Offset(1)));
     assert_eq!(nodes.read(BROKER, "t").await.unwrap(), ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_bookie_starts_during_an_outage_but_never_offloads_to_a_bucket_that_proves_wrong() {
+    let mut nodes = Nodes::start(1, |_| {}).await;
+    let wrong = std::sync::Arc::new(FaultyStore::new(std::sync::Arc::new(object_store::memory::InMemory::new())));
+    wrong.set_outage(true);
+    for bookie in BOOKIES {
+        nodes.stop(bookie).await;
+        nodes.machines[bookie].bucket = wrong.clone();
+        nodes.boot(bookie).await.unwrap();
+    }
+    wrong.heal();
+    nodes.append(BROKER, "t", records(&numbered(0..300, 1000))).await;
+    let failure = async || nodes.shard_of(BROKER, "t").await.activity.and_then(|activity| activity.offload_failure);
+    until(async || failure().await.is_some_and(|why| why.contains("check --bucket"))).await;
+    assert_eq!(nodes.broker(BROKER).describe(&name("t")).await.unwrap().offloaded_offset, Offset(0));
 }

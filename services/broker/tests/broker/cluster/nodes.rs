@@ -64,7 +64,7 @@ pub struct Machine {
     pub disk: SimDisk,
     /// This node's own way to the bucket.
     pub bucket: Arc<FaultyStore>,
-    pub cut_from_metadata: Arc<AtomicBool>,
+    cut_from_metadata: Arc<AtomicBool>,
     directory: tempfile::TempDir,
     running: Option<(Runtime, Node)>,
 }

@@ -153,3 +153,22 @@ async fn a_restore_brings_back_what_was_offloaded_and_cuts_off_the_old_cluster()
     assert_eq!(nodes.read(broker, "t").await.unwrap(), ["a", "b", "only hot", "d"]);
     assert_eq!(nodes.read(broker, "acme/eu/other").await.unwrap(), ["c"]);
 }
+
+#[tokio::test]
+async fn a_slow_shard_does_not_pin_the_journal_that_a_busy_one_fills() {
+    let nodes = Nodes::start(2, |settings| {
+        (settings.journal_size, settings.segment_age) = (4 << 20, Duration::from_secs(3600))
+    })
+    .await;
+    let (broker, topics) = (nodes.broker(BROKER), numbered(0..20, 2));
+    let in_half = |upper: bool| name(topics.iter().find(|t| (name(t).slot().0 >= limits::SLOTS / 2) == upper).unwrap());
+    let (busy, slow) = (in_half(true), in_half(false));
+    until(async || {
+        broker.append(&slow, records(&["x"])).await.unwrap();
+        if nodes.machines[BOOKIES[0]].disk.used() < 3 << 20 {
+            broker.append(&busy, records(&numbered(0..10, 10_000))).await.unwrap();
+        }
+        broker.describe(&slow).await.unwrap().offloaded_offset > Offset(0)
+    })
+    .await;
+}
