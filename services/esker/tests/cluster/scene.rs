@@ -1,0 +1,155 @@
+//! A cluster under load.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use esker_client::Client;
+use esker_client::wire::ClusterDescription;
+use esker_loadtests::{Dedup, LocalCluster, ProducerPlan, Workload, create_topic_in, wait_until};
+use esker_types::TopicName;
+use esker_types::limits::{KIB, MIB, SLOTS};
+
+pub const ESKER: &str = env!("CARGO_BIN_EXE_esker");
+pub const JOURNAL_BYTES: u64 = 32 * MIB as u64;
+/// Segments roll so often that faults land in offloads. Merging is put off, as it leaves replaced files for an hour.
+const SERVE: &str = "--shards 4 --segment-size 1MiB --segment-age 2s --merge-after 1d --cache-size 64MiB";
+/// One in each half of each shard, so that offloads write shared files and a split parts two of them.
+const TOPICS: u16 = 8;
+
+pub async fn keeping_logs_on_failure(test: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
+    let mut directory = tempfile::Builder::new().prefix("esker-faults-").disable_cleanup(true).tempdir()?;
+    test(directory.path())
+        .await
+        .with_context(|| format!("data and logs are kept in {}", directory.path().display()))?;
+    directory.disable_cleanup(false);
+    Ok(())
+}
+
+pub fn flags(text: &str) -> Vec<String> {
+    text.split(' ').map(str::to_owned).collect()
+}
+
+/// Three producers of each topic, one of each kind, spread over `urls`.
+pub async fn start_producers(client: &Client, urls: &[String]) -> Result<Workload> {
+    let mut workload = Workload::new(std::env::var("ESKER_SEED").map_or(Ok(1), |seed| seed.parse())?);
+    let mut urls = urls.to_vec();
+    for index in 0..TOPICS {
+        let topic = create_topic_in(client, "faults", SLOTS / TOPICS * index..SLOTS / TOPICS * (index + 1)).await?;
+        for dedup in [Dedup::Sequence, Dedup::Key, Dedup::None] {
+            urls.rotate_left(1);
+            workload.produce(ProducerPlan {
+                topic: topic.clone(),
+                urls: urls.clone(),
+                dedup,
+                most_records: 5,
+                padding_bytes: 40,
+                // The first and last are busy, so that any moment finds requests in flight on both brokers.
+                pause: Duration::from_millis(if index % (TOPICS - 1) == 0 { 60 } else { 400 }),
+                // One that never retries waits long enough to hear a refusal.
+                restless_after: Some(Duration::from_secs(if dedup == Dedup::None { 12 } else { 5 })),
+            })?;
+        }
+    }
+    Ok(workload)
+}
+
+pub struct Scene {
+    pub workload: Workload,
+    pub cluster: LocalCluster,
+    pub client: Client,
+    /// Those of [`Self::flood`].
+    pub floods: Vec<Workload>,
+}
+
+impl Scene {
+    pub async fn start(directory: &Path) -> Result<Self> {
+        let flags = flags(&format!("{SERVE} --journal-size {JOURNAL_BYTES}"));
+        let cluster = LocalCluster::start(ESKER.as_ref(), directory, &flags).await?;
+        let (client, urls) = (cluster.client()?, cluster.broker_urls());
+        let mut workload = start_producers(&client, &urls).await?;
+        for topic in workload.acknowledged_ends().keys() {
+            urls.chunks(1).try_for_each(|broker| workload.follow(topic, broker))?;
+        }
+        let mut scene = Self { workload, cluster, client, floods: Vec::new() };
+        scene.recovered().await?;
+        Ok(scene)
+    }
+
+    /// Large records, each sent once, to a topic of their own. Hand it back with [`Self::end_flood`].
+    pub async fn flood(&self, pause: Duration) -> Result<Workload> {
+        let mut flood = Workload::new(0);
+        flood.produce(ProducerPlan {
+            topic: create_topic_in(&self.client, &format!("flood-{}", self.floods.len()), 0..SLOTS).await?,
+            urls: self.cluster.broker_urls(),
+            dedup: Dedup::None,
+            most_records: 4,
+            padding_bytes: 64 * KIB,
+            pause,
+            restless_after: None,
+        })?;
+        flood.producers_advance(1).await?;
+        Ok(flood)
+    }
+
+    pub async fn end_flood(&mut self, flood: Workload) -> Result<()> {
+        flood.producers_advance(2).await?;
+        flood.hold().await?;
+        self.floods.push(flood);
+        Ok(())
+    }
+
+    pub fn topics(&self) -> Vec<TopicName> {
+        self.floods.iter().chain([&self.workload]).flat_map(|load| load.acknowledged_ends().into_keys()).collect()
+    }
+
+    /// The first answer may be to a request from before the fault, so it takes more than one.
+    pub async fn writes_go_on(&self) -> Result<()> {
+        self.workload.producers_advance(3).await
+    }
+
+    pub async fn recovered(&mut self) -> Result<()> {
+        self.cluster.settled().await?;
+        self.writes_go_on().await?;
+        self.workload.readers_catch_up().await
+    }
+
+    pub async fn id_of(&self, name: &str) -> Result<String> {
+        let entry =
+            async || Ok(self.cluster[name].entry(&self.client.cluster().await?).context("it is not")?.id.clone());
+        wait_until(&format!("{name} is up"), entry).await
+    }
+
+    /// Asks the one broker, since the other may be frozen.
+    pub async fn until_status(
+        &self,
+        broker: &str,
+        what: &str,
+        holds: impl Fn(&ClusterDescription) -> bool,
+    ) -> Result<ClusterDescription> {
+        let client = self.cluster[broker].client()?;
+        let attempt = async || {
+            let status = client.cluster().await?;
+            ensure!(holds(&status), "{status:#?}");
+            Ok(status)
+        };
+        wait_until(what, attempt).await
+    }
+
+    pub async fn save_status(&self, directory: &Path) {
+        let status = tokio::time::timeout(Duration::from_secs(10), self.client.cluster()).await;
+        let _ = std::fs::write(directory.join("status.txt"), format!("{status:#?}"));
+    }
+}
+
+pub fn is_up(status: &ClusterDescription, id: &str) -> bool {
+    status.nodes.iter().any(|node| node.id == id && node.state == "up")
+}
+
+pub fn is_written_to(status: &ClusterDescription, id: &str) -> bool {
+    status.shards.iter().any(|shard| shard.writing_to.iter().any(|bookie| bookie == id))
+}
+
+pub fn serves_all(status: &ClusterDescription, id: &str) -> bool {
+    status.shards.iter().all(|shard| shard.serving && shard.owner.as_deref() == Some(id))
+}
