@@ -88,6 +88,12 @@ impl Cluster {
 
 async fn drain(client: &Client, node: &str) -> Result<()> {
     let id = client.set_draining(node, true).await?.id;
+    let cluster = client.cluster().await?;
+    let is_bookie = |node: &&NodeDescription| node.roles.iter().any(|role| role == "bookie");
+    let left = cluster.nodes.iter().filter(is_bookie).filter(|node| node.state == "up").count();
+    if cluster.pools.iter().any(|pool| left < pool.write_quorum) {
+        remark(format!("Note: new records get only {left} copies until another bookie is up"));
+    }
     let progress = Progress::Waiting.start("Draining");
     let mut told = None;
     loop {
