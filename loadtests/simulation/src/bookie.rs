@@ -38,6 +38,8 @@ pub(crate) struct Bookie {
     pub journal: Option<Journal>,
     pub slow: bool,
     pub about_to_fail: bool,
+    /// It took the place of one that was wiped.
+    pub replacement: bool,
     /// Whether a byte of this disk has been corrupted.
     damaged: bool,
     queue: Vec<(Caller, Write)>,
@@ -69,6 +71,7 @@ impl World {
             journal: None,
             slow: false,
             about_to_fail: false,
+            replacement: false,
             damaged: false,
             queue: Vec::new(),
             newest_epoch: Epoch(0),
@@ -111,7 +114,7 @@ impl World {
     }
 
     pub(crate) fn wipe(&mut self, index: usize) {
-        self.bookies[index] = self.blank_bookie();
+        self.bookies[index] = Bookie { replacement: true, ..self.blank_bookie() };
     }
 
     pub(crate) fn doom_disk(&mut self, index: usize) {
@@ -167,7 +170,7 @@ impl World {
         let mut early_answer = None;
         match (self.setup.sabotage, &mut write) {
             (Some(Sabotage::NoFenceCheck), Write::Add { epoch, .. }) => *epoch = bookie.newest_epoch,
-            // Only for an entry that the journal will take, so that nothing but a crash can expose it.
+            // Only for an entry that the journal will take, unless it crashes or is full.
             (Some(Sabotage::AckBeforeSync), Write::Add { segment, epoch, entry, .. })
                 if *epoch == bookie.newest_epoch && journal.reader().length(*segment) == Ok(*entry) =>
             {

@@ -145,13 +145,13 @@ impl World {
         }
     }
 
-    /// Injects a fault, and schedules its end. Only the bookies below `tolerated_losses` ever lose data.
+    /// Injects a fault, and schedules its end. Only the first `tolerated_losses` disks ever lose data.
     pub(crate) fn inject_at_random(&mut self, time_left: u64) {
         let bookie = self.random.random_range(0..self.bookies.len());
         let anyone = self.random.random_range(0..self.brokers.len());
         let broker = self.owner().filter(|_| self.random.random_bool(0.8)).unwrap_or(anyone);
         let host = if self.random.random() { Host::Broker(broker) } else { Host::Bookie(bookie) };
-        let doomed = bookie.checked_rem(self.setup.tolerated_losses());
+        let doomed = bookie.checked_rem(self.setup.tolerated_losses()).filter(|at| !self.bookies[*at].replacement);
         let rate = [0.01, 0.05, 0.2][self.random.random_range(0..3)];
         let fault = match (self.random.random_range(0..28), doomed) {
             (0..=1, _) => Fault::Pause(host),

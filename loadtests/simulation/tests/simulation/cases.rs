@@ -48,7 +48,7 @@ fn bookie_2_lacks_three_entries() -> (World, usize) {
     (world, new)
 }
 
-/// The old owner is cut off from the metadata store and from nothing else, so it goes on writing.
+/// The old owner is cut off from the metadata store and from nothing else, so it still tries to write.
 fn assert_old_owner_is_shut_out(mut world: World, old: usize) {
     let acknowledged = world.count("acknowledged");
     assert!(world.append(old));

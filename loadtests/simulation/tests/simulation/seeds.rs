@@ -101,11 +101,14 @@ fn one_seed_gives_one_history() {
 }
 
 fn assert_caught(sabotage: Sabotage) {
-    let caught =
-        (0..300).find_map(|seed| match run_seed(Setup { sabotage: Some(sabotage), ..Setup::random(seed) }).violation {
-            Some(Violation::Safety(what)) => Some((seed, what)),
+    let caught = (0..300).find_map(|seed| {
+        let report = run_seed(Setup { sabotage: Some(sabotage), ..Setup::random(seed) });
+        match report.violation {
+            // A full journal would expose an early answer without any crash, which is too easy.
+            Some(Violation::Safety(what)) if !report.counts.contains_key("journal full") => Some((seed, what)),
             _ => None,
-        });
+        }
+    });
     let (seed, what) = caught.expect("no seed broke a promise");
     println!("{sabotage:?} is caught by seed {seed}: {what}");
     assert_eq!(run_seed(Setup::random(seed)).violation, None, "the seed fails without the sabotage too");
