@@ -14,7 +14,7 @@ use slatedb::config::{
 };
 use slatedb::db_cache::DbCache;
 use slatedb::db_cache::foyer::{FoyerCache, FoyerCacheOptions};
-use slatedb::{Db, ErrorKind, WriteBatch};
+use slatedb::{BloomFilterPolicy, Db, ErrorKind, WriteBatch};
 
 use crate::Settings;
 use crate::state::row::{Change, Key, KeyRange, Row};
@@ -26,6 +26,9 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
 const LEVEL_0_TABLES: usize = 256;
 /// Every commit leaves a manifest behind, which at a high rate would soon outweigh the rows.
 const COLLECT_EVERY: Duration = Duration::from_secs(60);
+/// A new idempotency key that a filter mistakes for an old one needs the bucket, and so waits out an outage.
+/// This makes that one key in 100,000 for each table, where the usual 10 bits make it one in 100.
+const FILTER_BITS_PER_KEY: u32 = 24;
 
 /// What a node's checkpoints share.
 pub(crate) struct Checkpoints {
@@ -82,6 +85,7 @@ impl Checkpoint {
     pub(crate) async fn open(all: &Checkpoints, shard: ShardId, expected: WriterEpoch) -> Result<Self> {
         let builder = Db::builder(directory(shard), all.bucket.store())
             .with_settings(settings(all))
+            .with_filter_policies(vec![Arc::new(BloomFilterPolicy::new(FILTER_BITS_PER_KEY))])
             .with_db_cache(all.cache.clone(), shard.0)
             .with_expected_epoch(expected.0);
         let patience = all.settings.patience;
