@@ -102,7 +102,8 @@ pub(super) async fn rebalance_continually(context: Arc<Context>, router: Router)
     loop {
         sleep(CHECK_EVERY).await;
         let (roster, shards) = (context.roster(), router.local_shards());
-        if roster.stale || shards.is_empty() {
+        // A shard on its way out still counts as this broker's load, and another would be sent after it.
+        if roster.stale || shards.is_empty() || shards.iter().any(|shard| shard.is_closing()) {
             continue;
         }
         let moves = if roster.view.draining.contains(&context.node) {

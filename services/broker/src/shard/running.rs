@@ -31,6 +31,10 @@ impl Shard {
         self.request_exit(Exit::HandOver(successor));
     }
 
+    pub(crate) fn is_closing(&self) -> bool {
+        self.memory.lock().closing
+    }
+
     /// `false` if the shard is closing already.
     pub(super) fn request_exit(&self, exit: Exit) -> bool {
         let mut memory = self.memory.lock();
