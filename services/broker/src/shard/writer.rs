@@ -19,6 +19,7 @@ use super::{Shard, moving};
 const ENTRIES_IN_FLIGHT: usize = 8;
 /// An entry takes no further operation past this size. One operation is never split.
 const ENTRY_BYTES: usize = limits::MIB;
+const LOG_REFUSAL_EVERY: Duration = Duration::from_secs(5);
 /// A slow shard has entries in every journal file, and no file goes until its segment does. So on a bookie that
 /// busier shards are filling, its segments are sealed at this age.
 const CROWDED_AGE: Duration = Duration::from_secs(1);
@@ -34,11 +35,12 @@ pub(super) struct Writer<'a> {
     shard: &'a Shard,
     driver: &'a mut LogDriver,
     in_flight: VecDeque<InFlight>,
+    refusal_logged_at: Option<Instant>,
 }
 
 impl<'a> Writer<'a> {
     pub(super) fn new(shard: &'a Shard, driver: &'a mut LogDriver) -> Self {
-        Self { shard, driver, in_flight: VecDeque::new() }
+        Self { shard, driver, in_flight: VecDeque::new(), refusal_logged_at: None }
     }
 
     /// Returns when the shard is closing and its log is sealed, or fails when it has been taken away.
@@ -95,7 +97,7 @@ impl<'a> Writer<'a> {
         if closing {
             self.driver.log.close();
         }
-        let Some(open) = self.driver.log.chain().open_segment().map(|open| open.number) else { return (closing, None) };
+        let Some(open) = self.driver.log.writing_segment().map(|open| open.number) else { return (closing, None) };
         let due = self.seal_due(&memory, open);
         if due.is_some_and(|due| due <= Instant::now()) {
             self.driver.log.seal(open);
@@ -157,7 +159,10 @@ impl<'a> Writer<'a> {
     /// Later operations were drafted on top of the rejected ones, so they fail with them.
     fn reject(&mut self, reason: &str) {
         let error = Error::unavailable(self.shard.tiering.with_cause(&format!("nothing was stored: {reason}")));
-        tracing::warn!(shard = %self.shard.id, %error, "refusing writes");
+        if self.refusal_logged_at.is_none_or(|at| at.elapsed() > LOG_REFUSAL_EVERY) {
+            self.refusal_logged_at = Some(Instant::now());
+            tracing::warn!(shard = %self.shard.id, %error, "refusing writes");
+        }
         refuse_queued(&mut self.shard.memory.lock(), &error);
         for (_, settled) in self.in_flight.drain(..).flat_map(|entry| entry.waiting) {
             let _ = settled.send(Err(error.clone()));
