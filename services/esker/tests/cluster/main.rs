@@ -1,6 +1,7 @@
 //! Real processes, a real etcd and a real S3 server, under faults. Run with `cargo test --test cluster -- --ignored`.
 //!
-//! `ESKER_PHASES=kill_broker,split` runs only those phases, and `ESKER_SEED` varies the requests.
+//! `ESKER_PHASES=kill_broker,split` runs only those phases, `ESKER_SEED` varies the requests, and `ESKER_BINARY`
+//! names another build to test, such as an optimized one.
 
 mod aftermath;
 mod changes;

@@ -9,7 +9,7 @@ use esker_components::{Etcd, free_port};
 use esker_loadtests::{LocalCluster, ServerCommand, ServerProcess, Workload};
 use esker_types::{BatchBuilder, Offset, Record, TopicName};
 
-use crate::scene::{ESKER, flags, keeping_logs_on_failure, start_producers};
+use crate::scene::{binary, flags, keeping_logs_on_failure, start_producers};
 
 const NO_OFFLOAD_UNASKED: &str = "--shards 4 --segment-age 1d";
 
@@ -64,7 +64,7 @@ async fn go_on_and_check(cluster: &mut LocalCluster, workload: &Workload) -> Res
 #[ignore = "needs etcd and minio"]
 async fn with_every_disk_and_etcd_gone_restore_brings_back_all_that_was_offloaded() -> Result<()> {
     keeping_logs_on_failure(async |directory: &Path| {
-        let mut cluster = LocalCluster::start(ESKER.as_ref(), directory, &flags(NO_OFFLOAD_UNASKED)).await?;
+        let mut cluster = LocalCluster::start(&binary(), directory, &flags(NO_OFFLOAD_UNASKED)).await?;
         let (client, cut_short) = (cluster.client()?, "cut-short".parse()?);
         let workload = start_workload(&client, &cluster.broker_urls()).await?;
         // The restore must find the shards as they are now, not as they began.
@@ -93,12 +93,11 @@ async fn with_every_disk_and_etcd_gone_restore_brings_back_all_that_was_offloade
 #[ignore = "needs etcd and minio"]
 async fn a_standalone_node_moves_into_a_cluster() -> Result<()> {
     keeping_logs_on_failure(async |directory: &Path| {
-        let mut cluster =
-            LocalCluster::without_nodes_running(ESKER.as_ref(), directory, &flags(NO_OFFLOAD_UNASKED)).await?;
+        let mut cluster = LocalCluster::without_nodes_running(&binary(), directory, &flags(NO_OFFLOAD_UNASKED)).await?;
         let (data_dir, listen) = (directory.join("standalone"), format!("127.0.0.1:{}", free_port()));
         let args = vec!["serve".into(), "--listen".into(), listen.into(), "--data-dir".into(), data_dir.clone().into()];
         let mut standalone =
-            ServerProcess::start(ServerCommand { binary: ESKER.into(), args, log: directory.join("standalone.log") })
+            ServerProcess::start(ServerCommand { binary: binary(), args, log: directory.join("standalone.log") })
                 .await?;
         let (client, urls) =
             (standalone.client()?, [vec![standalone.url().to_owned()], cluster.broker_urls()].concat());

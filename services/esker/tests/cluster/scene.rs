@@ -1,6 +1,6 @@
 //! A cluster under load.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -10,12 +10,15 @@ use esker_loadtests::{Dedup, LocalCluster, ProducerPlan, Workload, create_topic_
 use esker_types::TopicName;
 use esker_types::limits::{KIB, MIB, SLOTS};
 
-pub const ESKER: &str = env!("CARGO_BIN_EXE_esker");
 pub const JOURNAL_BYTES: u64 = 32 * MIB as u64;
 /// Segments roll so often that faults land in offloads. Merging is put off, as it leaves replaced files for an hour.
 const SERVE: &str = "--shards 4 --segment-size 1MiB --segment-age 2s --merge-after 1d --cache-size 64MiB";
 /// One in each half of each shard, so that offloads write shared files and a split parts two of them.
 const TOPICS: u16 = 8;
+
+pub fn binary() -> PathBuf {
+    std::env::var_os("ESKER_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_esker").into()).into()
+}
 
 pub async fn keeping_logs_on_failure(test: impl AsyncFnOnce(&Path) -> Result<()>) -> Result<()> {
     let mut directory = tempfile::Builder::new().prefix("esker-faults-").disable_cleanup(true).tempdir()?;
@@ -65,7 +68,7 @@ pub struct Scene {
 impl Scene {
     pub async fn start(directory: &Path) -> Result<Self> {
         let flags = flags(&format!("{SERVE} --journal-size {JOURNAL_BYTES}"));
-        let cluster = LocalCluster::start(ESKER.as_ref(), directory, &flags).await?;
+        let cluster = LocalCluster::start(&binary(), directory, &flags).await?;
         let (client, urls) = (cluster.client()?, cluster.broker_urls());
         let mut workload = start_producers(&client, &urls).await?;
         for topic in workload.acknowledged_ends().keys() {
