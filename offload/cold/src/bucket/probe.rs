@@ -158,15 +158,15 @@ impl Probe<'_> {
             upload.put_part(FIRST.into()).await?;
             upload.complete().await
         };
-        match completed.await {
-            // A completion that was sent twice finds the upload gone.
-            Ok(_) | Err(NotFound { .. }) => {}
-            Err(error) => {
+        let found = match (completed.await, self.get("uploaded", GetOptions::default()).await) {
+            // A completion that was sent twice fails, although the object is there.
+            (_, Ok(found)) => found,
+            (Ok(_), Err(error)) => return Err(self.explain(&GET, error)),
+            (Err(error), Err(_)) => {
                 let _ = tokio::time::timeout(TIDY_PATIENCE, upload.abort()).await;
                 return Err(failed(error));
             }
-        }
-        let found = self.get("uploaded", GetOptions::default()).await.map_err(|error| self.explain(&GET, error))?;
+        };
         require(found == FIRST, &UPLOAD, "it stored other bytes")
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use esker_cold::Bucket;
-use esker_components::{Fault, Proxy, S3Server};
+use esker_components::{Fault, GcsStandIn, Proxy, S3Server};
 use esker_types::ErrorCode;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
@@ -52,25 +52,31 @@ async fn a_request_that_hangs_is_sent_again() {
 
 #[tokio::test]
 #[ignore = "needs minio"]
-async fn a_conditional_write_that_meets_its_own_success_is_stored_and_fails_no_probe() {
+async fn a_conditional_write_that_meets_its_own_success_is_refused_yet_stored() {
     let (_s3, proxy, rig) = proxied().await;
     strike(&proxy, 1, Fault::LoseReply);
     let outcome = rig.store.put_opts(&"once".into(), "mine".into(), PutMode::Create.into()).await;
     assert!(matches!(outcome, Err(object_store::Error::AlreadyExists { .. })), "{outcome:?}");
     assert_eq!(rig.store.get(&"once".into()).await.unwrap().bytes().await.unwrap(), "mine");
+}
 
-    let mut seen = HashSet::new();
-    proxy.inject(move |request| {
-        let conditions = ["if-match", "if-none-match"].map(|name| request.headers.contains_key(name));
-        if seen.insert((request.method.clone(), request.uri.clone(), conditions)) {
-            Fault::LoseReply
-        } else {
-            Fault::None
-        }
-    });
-    rig.bucket.probe().await.unwrap();
-    assert!(proxy.faults() > 10);
-    assert_eq!(rig.object_count().await, 1);
+#[tokio::test]
+#[ignore = "needs minio"]
+async fn the_probe_passes_although_every_request_is_carried_out_twice() {
+    let gcs = GcsStandIn::start().await;
+    let proxy = Proxy::start(gcs.store().address()).await;
+    let s3 = (gcs.store().bucket_url("p"), gcs.store().env_through(proxy.address()), &proxy);
+    for (url, variables, proxy) in [s3, (gcs.bucket_url("p"), gcs.env(), gcs.proxy())] {
+        let mut unanswered = HashSet::new();
+        proxy.inject(move |request| {
+            let request = (request.method.clone(), request.uri.clone());
+            if !unanswered.remove(&request) && unanswered.insert(request) { Fault::LoseReply } else { Fault::None }
+        });
+        let bucket = Bucket::open_with(&url, variables).await.unwrap();
+        bucket.probe().await.unwrap();
+        assert!(proxy.faults() > 10);
+        assert_eq!(Rig::on(bucket.store()).object_count().await, 0);
+    }
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ mod cluster;
 mod disk;
 mod fixture;
 mod positions;
+mod stores;
 mod tiers;
 mod topics;
 mod world;
