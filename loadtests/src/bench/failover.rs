@@ -19,12 +19,16 @@ const PAUSE: Duration = Duration::from_millis(20);
 const QUIET: Duration = Duration::from_secs(2);
 /// Outlasts a lease, so that whatever the cluster does about the fault falls within the measurement.
 const WATCHED: Duration = Duration::from_secs(5);
+/// A gap this long is some timeout's, and would only come out the same again.
+const NOT_REPEATED: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Signal {
     Kill,
     Terminate,
     Stop,
+    /// Clients know only the other broker, so this is the cluster's own time, without their timeouts.
+    StopUnseen,
 }
 
 struct Fault {
@@ -34,11 +38,17 @@ struct Fault {
     goal_ms: Option<f64>,
 }
 
-const FAULTS: [Fault; 5] = [
+const FAULTS: [Fault; 6] = [
     Fault { name: "Broker, kill -9", role: Role::Broker, signal: Signal::Kill, goal_ms: Some(3000.0) },
     Fault { name: "Broker, SIGTERM", role: Role::Broker, signal: Signal::Terminate, goal_ms: Some(1000.0) },
     Fault { name: "Bookie, kill -9", role: Role::Bookie, signal: Signal::Kill, goal_ms: Some(500.0) },
     Fault { name: "Broker, SIGSTOP", role: Role::Broker, signal: Signal::Stop, goal_ms: None },
+    Fault {
+        name: "Broker, SIGSTOP, clients of the other",
+        role: Role::Broker,
+        signal: Signal::StopUnseen,
+        goal_ms: None,
+    },
     Fault { name: "Bookie, SIGSTOP", role: Role::Bookie, signal: Signal::Stop, goal_ms: None },
 ];
 
@@ -120,6 +130,10 @@ pub(super) async fn measure(args: &BenchArgs, directory: &Path) -> Result<Report
             let gap = suffer(&mut cluster, fault, repeat, &mut totals).await;
             gaps.push(gap.with_context(|| format!("{}, repeat {}", fault.name, repeat + 1))?);
             bar.inc(1);
+            if gaps.last().is_some_and(|gap| *gap > millis(NOT_REPEATED)) {
+                bar.inc(args.repeats - gaps.len() as u64);
+                break;
+            }
         }
         faults.push(Gaps::new(fault.name, fault.goal_ms, gaps));
     }
@@ -154,8 +168,7 @@ async fn start_producers(
         for first in 0..2 {
             let mut urls = cluster.broker_urls();
             urls.rotate_left(first);
-            // A client of the frozen broker itself waits out its own timeout, whatever the cluster does.
-            urls.sort_by_key(|url| fault.signal == Signal::Stop && url == victim_url);
+            urls.retain(|url| fault.signal != Signal::StopUnseen || url != victim_url);
             workload.produce(ProducerPlan {
                 topic: topic.clone(),
                 urls,
@@ -186,13 +199,13 @@ async fn suffer(cluster: &mut LocalCluster, fault: &Fault, repeat: usize, totals
     match fault.signal {
         Signal::Kill => cluster[&victim].kill()?,
         Signal::Terminate => cluster[&victim].terminate().await?,
-        Signal::Stop => cluster[&victim].pause()?,
+        Signal::Stop | Signal::StopUnseen => cluster[&victim].pause()?,
     }
     sleep(WATCHED).await;
     workload.producers_advance(2).await?;
     workload.hold().await?;
     match fault.signal {
-        Signal::Stop => cluster[&victim].resume()?,
+        Signal::Stop | Signal::StopUnseen => cluster[&victim].resume()?,
         _ => cluster.start_node(&victim).await?,
     }
     totals.records += workload.check(&cluster.client()?).await?.records;
@@ -216,7 +229,7 @@ impl Report {
             "{} producers on {} shards, each with both brokers' URLs, appending one small record every {:.0} ms or so\n\
              {} cores shared by 2 brokers, 3 bookies, etcd, the S3 server and the producers\n\n{}\n\n\
              A gap is the time between two acknowledgements to one producer; the worst repeat is held to the goal.\n\
-             For a broker's SIGSTOP, all producers start on the other broker.\n\
+             \"Clients of the other\" lack the frozen broker's URL, which leaves their own timeouts out.\n\
              With no fault an append took {} ms at the median, and {} ms at p99.\n\
              All {} acknowledged records were read back, each once and at its offset.",
             self.producers,
