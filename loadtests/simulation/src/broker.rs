@@ -52,6 +52,8 @@ pub(crate) struct Owner {
     pub chores: Chores,
     pub closing: bool,
     recovered: bool,
+    /// The segments that were unsealed when it took over.
+    inherited: Vec<u64>,
     /// Away while a metadata update has it.
     ownership: Option<Ownership>,
     unsettled: VecDeque<u64>,
@@ -99,7 +101,7 @@ impl World {
     /// Has the broker seal its open segment, if that holds an acknowledged entry.
     pub fn seal(&mut self, broker: usize) {
         if let Some(owner) = &mut self.brokers[broker].owner
-            && let Some(open) = owner.log.chain().open_segment()
+            && let Some(open) = owner.log.writing_segment()
             && self.history.has_acknowledged_in(open.number)
         {
             owner.log.seal(open.number);
@@ -186,6 +188,12 @@ impl World {
         match event {
             LogEvent::Recovered => {
                 owner.recovered = true;
+                let with_entries = owner.inherited.iter().filter_map(|number| owner.log.chain().segment(*number));
+                match (owner.inherited.len(), with_entries.count()) {
+                    (2, 2) => self.note("recovered two segments with entries in both", broker),
+                    (2, _) => self.note("recovered two segments and dropped an empty one", broker),
+                    _ => {}
+                }
                 self.note("recovered", broker);
                 self.start_replay(broker);
             }
@@ -290,11 +298,21 @@ impl World {
         self.history.claimed(epoch);
         self.note("claimed", (broker, epoch));
         let config = LogConfig { quorum, segment_bytes: self.setup.segment_bytes };
+        let inherited = chain.unsealed().map(|segment| segment.number).collect();
         let mut log = ShardLog::take_over(SHARD, epoch, chain, config, Duration::from_millis(self.now));
         log.set_bookies(candidates, &others);
         let (chores, unsettled, calls) = Default::default();
         let ownership = Some(ownership);
-        self.brokers[broker].owner =
-            Some(Owner { log, epoch, chores, closing: false, recovered: false, ownership, unsettled, calls });
+        self.brokers[broker].owner = Some(Owner {
+            log,
+            epoch,
+            chores,
+            closing: false,
+            recovered: false,
+            inherited,
+            ownership,
+            unsettled,
+            calls,
+        });
     }
 }

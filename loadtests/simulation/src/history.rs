@@ -128,6 +128,10 @@ impl History {
         if std::mem::replace(&mut self.epoch, epoch) > epoch || chain.next_number < before.next_number {
             self.fail(format!("the shard's record went back, at epoch {epoch}"));
         }
+        let from_first_unsealed = chain.segments.iter().skip_while(|segment| segment.length.is_some());
+        if chain.unsealed().count() > 2 || !from_first_unsealed.eq(chain.unsealed()) {
+            self.fail(format!("a segment other than the last two is unsealed, or precedes a sealed one: {chain:?}"));
+        }
         for segment in &chain.segments {
             let (number, distinct) = (segment.number, BTreeSet::from_iter(&segment.bookies).len());
             if distinct < segment.bookies.len() || (segment.length.is_none() && distinct < segment.ack_quorum) {

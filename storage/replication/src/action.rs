@@ -24,13 +24,18 @@ pub(crate) enum Purpose {
     Trim {
         below: u64,
     },
-    Fence,
+    Fence {
+        segment: u64,
+    },
     /// Reads entries that `target` lacks, from `first` on.
     CopyOut {
+        segment: u64,
         target: NodeId,
         first: EntryId,
     },
-    CopyIn,
+    CopyIn {
+        segment: u64,
+    },
 }
 
 #[derive(Clone, Debug)]

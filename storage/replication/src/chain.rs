@@ -33,7 +33,8 @@ pub struct Segment {
     pub length: Option<EntryId>,
 }
 
-/// The segments that are still hot, oldest first. Only the last can be open.
+/// The segments that are still hot, oldest first. Only the last two can be unsealed, and the later of them gets
+/// an entry only once every entry sent to the earlier has been acknowledged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
     pub segments: Vec<Segment>,
@@ -47,16 +48,22 @@ impl Chain {
         self.segments.iter().find(|segment| segment.number == number)
     }
 
+    /// Two during a roll. Only the owner knows which of them it writes to: see `ShardLog::writing_segment`.
+    pub fn unsealed(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.length.is_none())
+    }
+
+    /// The newest unsealed segment: it takes the shard's writes, or is about to.
     pub fn open_segment(&self) -> Option<&Segment> {
         self.segments.last().filter(|segment| segment.length.is_none())
     }
 
-    /// Seals the open segment, or forgets it if it is empty.
-    pub(crate) fn seal(&mut self, length: EntryId, bookies: Vec<NodeId>) {
-        if let Some(open) = self.segments.pop_if(|segment| segment.length.is_none())
-            && length > EntryId(0)
-        {
-            self.segments.push(Segment { length: Some(length), bookies, ..open });
+    /// Seals a segment, or forgets it if it is empty.
+    pub(crate) fn seal(&mut self, number: u64, length: EntryId, bookies: Vec<NodeId>) {
+        if length == EntryId(0) {
+            self.segments.retain(|segment| segment.number != number);
+        } else if let Some(segment) = self.segments.iter_mut().find(|segment| segment.number == number) {
+            (segment.length, segment.bookies) = (Some(length), bookies);
         }
     }
 

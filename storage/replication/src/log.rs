@@ -1,6 +1,9 @@
 //! One owner's view of a shard log, from takeover until it is deposed.
 
-use std::collections::VecDeque;
+mod rolling;
+mod writing;
+
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,11 +15,8 @@ use crate::open_segment::OpenSegment;
 use crate::placement::Placement;
 use crate::recovery::Recovery;
 use crate::trimming::Trimming;
-use crate::{Action, BookieError, Call, Candidate, Chain, Event, LogPosition, Quorum, Write, Written};
+use crate::{Action, BookieError, Call, Candidate, Chain, Event, Quorum, Segment, Written};
 
-/// How long an entry waits for its quorum before other bookies, if there are enough, are tried instead.
-const MAX_STALL: Duration = Duration::from_millis(300);
-const AVOID_FAILED_FOR: Duration = Duration::from_secs(5);
 /// Keeps a full disk or a missing quorum from turning into a storm of metadata writes.
 const PAUSE_AFTER_REJECTION: Duration = Duration::from_millis(200);
 /// How long entries wait for a new segment to be recorded before they are refused.
@@ -30,8 +30,9 @@ pub struct LogConfig {
 
 #[derive(Debug)]
 enum Phase {
-    Recovering(Recovery),
-    /// Recovery has found the end; it holds once the chain is stored.
+    /// One for each unsealed segment whose end is still to be found.
+    Recovering(Vec<Recovery>),
+    /// Recovery has found the ends; they hold once the chain is stored.
     SealingRecovered,
     /// No segment is open: there are too few bookies, a write was just refused, or the log is closing.
     Idle,
@@ -43,6 +44,13 @@ enum Phase {
         unsure: bool,
     },
     Deposed,
+}
+
+impl Phase {
+    fn recovery_of(&mut self, segment: u64) -> Option<&mut Recovery> {
+        let Self::Recovering(recoveries) = self else { return None };
+        recoveries.iter_mut().find(|recovery| recovery.number() == segment)
+    }
 }
 
 #[derive(Debug)]
@@ -73,12 +81,13 @@ impl ShardLog {
     /// Starts to take over. `chain` is what the metadata store held when it granted `epoch`.
     pub fn take_over(shard: ShardId, epoch: Epoch, chain: Chain, config: LogConfig, now: Duration) -> Self {
         let mut actions = VecDeque::new();
-        let phase = match chain.open_segment() {
-            Some(open) => Phase::Recovering(Recovery::new(SegmentId { shard, number: open.number }, open, epoch, now)),
-            None => {
-                actions.push_back(Action::Tell(Event::Recovered));
-                Phase::Idle
-            }
+        let recover = |open: &Segment| Recovery::new(SegmentId { shard, number: open.number }, open, epoch, now);
+        let recoveries: Vec<_> = chain.unsealed().map(recover).collect();
+        let phase = if recoveries.is_empty() {
+            actions.push_back(Action::Tell(Event::Recovered));
+            Phase::Idle
+        } else {
+            Phase::Recovering(recoveries)
         };
         Self {
             shard,
@@ -106,6 +115,12 @@ impl ShardLog {
         &self.stored
     }
 
+    /// The segment that entries go to now. The stored chain may show the one before or after it unsealed too.
+    pub fn writing_segment(&self) -> Option<&Segment> {
+        let Phase::Writing(open) = &self.phase else { return None };
+        self.stored.segment(open.number)
+    }
+
     /// Whether a timeout may be running. If so, call [`Self::poll`] every few tens of milliseconds.
     pub fn is_busy(&self) -> bool {
         match &self.phase {
@@ -122,10 +137,8 @@ impl ShardLog {
 
     /// The bookies that an unfinished takeover has not heard from.
     pub fn awaited_bookies(&self) -> Vec<NodeId> {
-        match &self.phase {
-            Phase::Recovering(recovery) => recovery.silent_bookies(),
-            _ => Vec::new(),
-        }
+        let Phase::Recovering(recoveries) = &self.phase else { return Vec::new() };
+        BTreeSet::from_iter(recoveries.iter().flat_map(Recovery::silent_bookies)).into_iter().collect()
     }
 
     /// `candidates` take new segments. `others` are up but take none, and only hear of trims.
@@ -139,8 +152,10 @@ impl ShardLog {
 
     /// Applies from the next segment on, which opens at once.
     pub fn set_quorum(&mut self, quorum: Quorum) {
-        self.seal_wanted |= quorum != self.config.quorum;
-        self.config.quorum = quorum;
+        if std::mem::replace(&mut self.config.quorum, quorum) != quorum {
+            self.seal_wanted = true;
+            self.forget_successor();
+        }
     }
 
     /// While the metadata store is away, the open segment is kept for as long as it has a quorum.
@@ -153,7 +168,7 @@ impl ShardLog {
         self.unsettled.push_back(payload);
     }
 
-    /// Seals segment `number` as soon as what was sent to it is acknowledged, if it is still open.
+    /// Seals segment `number` if it is still being written. It takes entries until its successor is recorded.
     pub fn seal(&mut self, number: u64) {
         self.seal_wanted |= matches!(&self.phase, Phase::Writing(open) if open.number == number);
     }
@@ -165,7 +180,7 @@ impl ShardLog {
 
     /// Forgets the sealed segments below `below`, then has the bookies drop them.
     pub fn trim(&mut self, below: u64) {
-        let below = below.min(self.stored.open_segment().map_or(self.stored.next_number, |open| open.number));
+        let below = below.min(self.stored.unsealed().next().map_or(self.stored.next_number, |open| open.number));
         self.wanted.segments.retain(|segment| segment.number >= below);
         self.wanted.trimmed_below = self.wanted.trimmed_below.max(below);
     }
@@ -187,33 +202,22 @@ impl ShardLog {
         if let Err(BookieError::Fenced(_)) = outcome {
             return self.deposed();
         }
-        if let Purpose::Append(position) = call.purpose {
-            self.backlog.answered(call.bookie, position);
-        }
-        match (call.purpose, &mut self.phase) {
-            (Purpose::Trim { below }, _) => self.trimming.settle(call.bookie, below, outcome.is_ok(), now),
-            (Purpose::Fence | Purpose::CopyIn, Phase::Recovering(recovery)) => {
-                recovery.written(call.bookie, &outcome, now);
-            }
-            (Purpose::Append(LogPosition { segment, .. }), Phase::Writing(open)) if open.number == segment => {
-                match outcome {
-                    Ok(length) => {
-                        open.confirm(call.bookie, length);
-                        while let Some(entry) = open.next_acknowledged() {
-                            self.unsettled.pop_front();
-                            self.backlog.acknowledged(LogPosition { segment, entry });
-                            self.actions.push_back(Action::Tell(Event::Acknowledged(LogPosition { segment, entry })));
-                        }
-                    }
-                    Err(error) => self.drop_bookie(call.bookie, &error.to_string(), now),
+        match call.purpose {
+            Purpose::Append(position) => self.appended(call.bookie, position, outcome, now),
+            Purpose::Trim { below } => self.trimming.settle(call.bookie, below, outcome.is_ok(), now),
+            Purpose::Fence { segment } | Purpose::CopyIn { segment } => {
+                if let Some(recovery) = self.phase.recovery_of(segment) {
+                    recovery.written(call.bookie, &outcome, now);
                 }
             }
-            _ => {}
+            Purpose::CopyOut { .. } => {}
         }
     }
 
     pub fn read(&mut self, call: Call, outcome: Result<Vec<Bytes>, BookieError>, now: Duration) {
-        if let (Purpose::CopyOut { target, first }, Phase::Recovering(recovery)) = (call.purpose, &mut self.phase) {
+        if let Purpose::CopyOut { segment, target, first } = call.purpose
+            && let Some(recovery) = self.phase.recovery_of(segment)
+        {
             recovery.copied_out((target, first), outcome, now, &mut self.actions);
         }
     }
@@ -226,8 +230,7 @@ impl ShardLog {
             segment.bookies.iter().for_each(|&node| self.trimming.note_use(node, segment.number));
         }
         self.actions.push_back(Action::Tell(Event::ChainChanged));
-        let number = |chain: &Chain| chain.open_segment().map(|open| open.number);
-        if number(&self.stored) != number(&self.wanted) {
+        if !self.stored.unsealed().eq(self.wanted.unsealed()) {
             return;
         }
         match self.phase {
@@ -255,7 +258,9 @@ impl ShardLog {
         if self.actions.is_empty() && !matches!(self.phase, Phase::Deposed) {
             self.placement.forgive_expired(now);
             self.advance_phase(now);
-            if self.storing.is_none() && self.wanted != self.stored {
+            // Recovered seals are stored together, so that a sealed segment never follows an unsealed one.
+            let recovering = matches!(self.phase, Phase::Recovering(_));
+            if !recovering && self.storing.is_none() && self.wanted != self.stored {
                 self.storing = Some(self.wanted.clone());
                 self.actions.push_back(Action::Store(self.wanted.clone()));
             }
@@ -266,13 +271,19 @@ impl ShardLog {
 
     fn advance_phase(&mut self, now: Duration) {
         match &mut self.phase {
-            Phase::Recovering(recovery) => match recovery.outcome(self.config.quorum.ack) {
-                Some((length, bookies)) => {
-                    self.wanted.seal(length, bookies);
+            Phase::Recovering(recoveries) => {
+                recoveries.retain_mut(|recovery| {
+                    let Some((length, bookies)) = recovery.outcome(self.config.quorum.ack) else {
+                        recovery.advance(now, &self.placement, &mut self.actions);
+                        return true;
+                    };
+                    self.wanted.seal(recovery.number(), length, bookies);
+                    false
+                });
+                if recoveries.is_empty() {
                     self.phase = Phase::SealingRecovered;
                 }
-                None => recovery.advance(now, &self.placement, &mut self.actions),
-            },
+            }
             Phase::Idle => match self.refusal.take() {
                 Some(reason) => self.reject(reason, now),
                 None if !self.wants_segment() || now < self.open_not_before => {}
@@ -285,102 +296,14 @@ impl ShardLog {
             Phase::Writing(_) => {
                 self.leave_laggards(now);
                 self.leave_stalled(now);
-                self.write_or_roll(now);
+                if self.advance_roll(now) {
+                    self.send_unsent(now);
+                }
             }
             Phase::Rolling { since, unsure: false } if now.saturating_sub(*since) > MAX_OPENING => {
                 self.reject("the metadata store does not answer, so no segment can be opened".into(), now);
             }
             Phase::Rolling { .. } | Phase::SealingRecovered | Phase::Deposed => {}
-        }
-    }
-
-    /// A laggard gets no new segment until it has caught up, and no more of this one unless the quorum needs it.
-    fn leave_laggards(&mut self, now: Duration) {
-        let Phase::Writing(open) = &mut self.phase else { return };
-        for laggard in self.backlog.laggards(now) {
-            self.placement.avoid(laggard, now + AVOID_FAILED_FOR);
-            if open.can_spare(laggard) {
-                open.fail(laggard);
-            }
-        }
-    }
-
-    /// Gives up the quorum only when a new segment can take over; otherwise slow bookies are better than none.
-    fn leave_stalled(&mut self, now: Duration) {
-        let Phase::Writing(open) = &self.phase else { return };
-        let oldest = LogPosition { segment: open.number, entry: open.acknowledged };
-        let overdue = |sent_at| now.saturating_sub(sent_at) > MAX_STALL;
-        let silent: Vec<_> =
-            open.working_bookies().filter(|node| self.backlog.sent_at(*node, oldest).is_some_and(overdue)).collect();
-        if !silent.is_empty()
-            && self.metadata_reachable
-            && self.placement.healthy().filter(|node| !silent.contains(node)).count() >= self.config.quorum.ack
-        {
-            silent.into_iter().for_each(|node| self.drop_bookie(node, "it does not answer", now));
-        }
-    }
-
-    fn write_or_roll(&mut self, now: Duration) {
-        let roll_wanted = self.roll_wanted();
-        let Phase::Writing(open) = &mut self.phase else { return };
-        let in_flight = (open.sent.0 - open.acknowledged.0) as usize;
-        // After a failure the rest may be slow too, so entries in flight are sent again rather than awaited.
-        if !open.can_acknowledge() || (roll_wanted && (in_flight == 0 || open.has_failure())) {
-            self.wanted.seal(open.acknowledged, open.bookies_by_progress());
-            self.phase = Phase::Rolling { since: now, unsure: in_flight > 0 };
-            self.seal_wanted = false;
-            if self.refusal.is_none() && self.wants_segment() {
-                self.open_next();
-            }
-        } else if !roll_wanted {
-            let segment = SegmentId { shard: self.shard, number: open.number };
-            for payload in self.unsettled.iter().skip(in_flight) {
-                let entry = open.send(payload.len());
-                let position = LogPosition { segment: segment.number, entry };
-                self.actions.extend(open.working_bookies().map(|bookie| {
-                    self.backlog.sent(bookie, position, payload.len(), now);
-                    let call = Call { bookie, purpose: Purpose::Append(position) };
-                    Action::Write(call, Write::Add { segment, epoch: self.epoch, entry, payload: payload.clone() })
-                }));
-            }
-        }
-    }
-
-    fn roll_wanted(&self) -> bool {
-        let Phase::Writing(open) = &self.phase else { return false };
-        let Quorum { write, ack } = self.config.quorum;
-        let healthy = self.placement.healthy().count();
-        let better_bookies = healthy >= ack
-            && (open.has_failure()
-                || open.bookies().count() < write.min(healthy)
-                || open.bookies().any(|node| !self.placement.is_candidate(node)));
-        let done = self.seal_wanted || open.bytes >= self.config.segment_bytes || !self.wants_segment();
-        self.metadata_reachable && (done || better_bookies)
-    }
-
-    /// A segment is kept open even with nothing to write, so that writes do not depend on the metadata store.
-    fn wants_segment(&self) -> bool {
-        !self.closing || !self.unsettled.is_empty()
-    }
-
-    fn open_next(&mut self) -> bool {
-        let Quorum { write, ack } = self.config.quorum;
-        let bookies =
-            self.placement.choose(SegmentId { shard: self.shard, number: self.wanted.next_number }, write, ack);
-        let enough = bookies.len() >= ack;
-        if enough {
-            self.wanted.open(bookies, ack);
-        }
-        enough
-    }
-
-    fn drop_bookie(&mut self, node: NodeId, why: &str, now: Duration) {
-        let Phase::Writing(open) = &mut self.phase else { return };
-        let could_acknowledge = open.can_acknowledge();
-        open.fail(node);
-        self.placement.avoid(node, now + AVOID_FAILED_FOR);
-        if could_acknowledge && !open.can_acknowledge() && self.placement.healthy().count() < self.config.quorum.ack {
-            self.refusal = Some(format!("bookie {node}: {why}"));
         }
     }
 

@@ -47,6 +47,10 @@ impl OpenSegment {
         replicas.iter().map(|replica| replica.node).collect()
     }
 
+    pub(crate) fn in_flight(&self) -> usize {
+        (self.sent.0 - self.acknowledged.0) as usize
+    }
+
     pub(crate) fn has_failure(&self) -> bool {
         self.replicas.iter().any(|replica| replica.failed)
     }

@@ -1,4 +1,4 @@
-//! Closes the segment that an earlier owner left open.
+//! Closes a segment that an earlier owner left unsealed.
 //!
 //! With `n` bookies and an ack quorum of `a`, an acknowledged entry is on at least `a` of them. Once
 //! `n - a + 1` have been fenced and say that they lack an entry, it was never acknowledged and never can be.
@@ -74,6 +74,10 @@ impl Recovery {
         }
     }
 
+    pub(crate) fn number(&self) -> u64 {
+        self.segment.number
+    }
+
     fn end(&self) -> Option<EntryId> {
         let mut lengths: Vec<_> = self.members.iter().filter(|m| !m.spare).filter_map(|m| m.length).collect();
         lengths.sort();
@@ -113,7 +117,7 @@ impl Recovery {
             }
             let action = match (member.length, end) {
                 (None, _) => Some(Action::Write(
-                    Call { bookie: member.node, purpose: Purpose::Fence },
+                    Call { bookie: member.node, purpose: Purpose::Fence { segment: self.number() } },
                     Write::Fence { segment: self.segment, epoch: self.epoch },
                 )),
                 (Some(length), Some(end)) if length < end => self.copy_out(member, length, end),
@@ -131,7 +135,8 @@ impl Recovery {
         let source = sources.get(target.failed_reads.checked_rem(sources.len())?)?;
         let last = source.length?.min(end).min(first.plus(target.entries_per_copy));
         let parts = (first.0..last.0).map(|entry| EntryPart { entry: EntryId(entry), bytes: None }).collect();
-        let call = Call { bookie: source.node, purpose: Purpose::CopyOut { target: target.node, first } };
+        let purpose = Purpose::CopyOut { segment: self.number(), target: target.node, first };
+        let call = Call { bookie: source.node, purpose };
         Some(Action::Read(call, Read { segment: self.segment, parts, cache: false }))
     }
 
@@ -176,7 +181,8 @@ impl Recovery {
         for (index, payload) in payloads.into_iter().enumerate() {
             member.calls_in_flight += 1;
             let add = Write::Add { segment, epoch, entry: first.plus(index as u64), payload };
-            actions.push_back(Action::Write(Call { bookie: target, purpose: Purpose::CopyIn }, add));
+            let call = Call { bookie: target, purpose: Purpose::CopyIn { segment: segment.number } };
+            actions.push_back(Action::Write(call, add));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Known ways to lose a log, one script each. The checks of the random runs apply throughout.
 
+use std::collections::BTreeSet;
+
 use esker_replication::Quorum;
 use esker_simulation::Fault::*;
 use esker_simulation::Host::{Bookie, Broker, Metadata};
@@ -222,6 +224,56 @@ fn writes_go_on_while_the_metadata_store_is_away_for_a_minute() {
         world.run_for(1000);
     }
     finish(world);
+}
+
+/// The owner has just been given enough entries to fill segment 0.
+fn about_to_roll(brokers: usize) -> (World, usize, usize) {
+    let (mut world, owner, other) = started(Setup { brokers, segment_bytes: 100, ..Setup::plain() });
+    while world.append(owner) {}
+    (world, owner, other)
+}
+
+#[test]
+fn writes_go_on_for_a_minute_at_whichever_step_of_a_roll_the_metadata_store_goes_silent() {
+    for only_replies_are_lost in [false, true] {
+        let mut unsealed_when_silenced = BTreeSet::new();
+        for millis in 0..100 {
+            let (mut world, owner, _) = about_to_roll(1);
+            world.run_for(millis);
+            let unsealed: Vec<_> = world.chain().unsealed().map(|segment| segment.number).collect();
+            world.inject(if only_replies_are_lost { Cut(Metadata, Broker(owner)) } else { Pause(Metadata) });
+            world.run_for(50);
+            for second in 0..60 {
+                assert!(world.write_within(50), "silent from {millis} ms into the roll, for {second} s");
+                world.run_for(1000);
+            }
+            assert_eq!((world.count("acknowledged"), world.count("rejected")), (world.count("appended"), 0));
+            finish(world);
+            unsealed_when_silenced.insert(unsealed);
+            if unsealed_when_silenced.contains(&vec![1]) {
+                break;
+            }
+        }
+        assert_eq!(unsealed_when_silenced, [vec![0], vec![0, 1], vec![1]].into());
+    }
+}
+
+#[test]
+fn a_takeover_at_any_step_of_a_roll_keeps_the_entries_of_both_segments() {
+    let mut with_both = 0;
+    for millis in 0..40 {
+        let (mut world, old, new) = about_to_roll(2);
+        world.run_for(millis);
+        world.inject(Cut(Broker(old), Metadata));
+        world.run_for(50);
+        write(&mut world, 2);
+        await_owner(&mut world, new);
+        let kept: u64 = world.chain().segments.iter().filter_map(|segment| Some(segment.length?.0)).sum();
+        assert_eq!(kept, world.count("appended"));
+        with_both += world.count("recovered two segments with entries in both");
+        finish(world);
+    }
+    assert!(with_both > 0);
 }
 
 #[test]

@@ -34,6 +34,8 @@ const MUST_HAPPEN: &[&str] = &[
     "metadata written after its caller gave up",
     "partition",
     "quorum set",
+    "recovered two segments and dropped an empty one",
+    "recovered two segments with entries in both",
     "rejected",
     "released",
     "repair overtaken by a trim",

@@ -226,7 +226,7 @@ impl Node {
         self.stopping.cancel();
         let _ = timeout(HAND_OVER, self.handed_over.cancelled()).await;
         let written_to = |roster: &Arc<Roster>| {
-            let mut open = roster.view.shards.iter().filter_map(|shard| shard.chain.open_segment());
+            let mut open = roster.view.shards.iter().flat_map(|shard| shard.chain.unsealed());
             open.any(|segment| segment.bookies.contains(&self.context.node))
         };
         let _ = timeout(ROLL_AWAY, self.context.roster.clone().wait_for(|roster| !written_to(roster)).map(drop)).await;

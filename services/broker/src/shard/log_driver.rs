@@ -58,7 +58,7 @@ impl LogDriver {
 
     pub(super) fn writes_to_crowded_bookie(&self) -> bool {
         let crowded = |node| self.roster.view.alive.get(node).is_some_and(|(record, _)| record.crowded);
-        self.log.chain().open_segment().is_some_and(|open| open.bookies.iter().any(crowded))
+        self.log.writing_segment().is_some_and(|open| open.bookies.iter().any(crowded))
     }
 
     /// For a log that is at rest.
