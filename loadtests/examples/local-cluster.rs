@@ -1,7 +1,7 @@
 //! What `loadtests/local-cluster` runs.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, Stdio};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 #[derive(Parser)]
 #[command(name = "loadtests/local-cluster", bin_name = "loadtests/local-cluster")]
 struct Arguments {
-    /// The `esker` to run, such as target/release/esker [default: build an unoptimized one]
+    /// The `esker` to run, such as target/release/esker [default: the unoptimized one]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
     /// Further flags for `esker serve`, such as `-- --segment-age 5s`
@@ -20,14 +20,9 @@ struct Arguments {
     serve_flags: Vec<String>,
 }
 
-fn build_esker() -> Result<PathBuf> {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--bin", "esker", "--message-format", "json-render-diagnostics"]);
-    let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
-    ensure!(output.status.success(), "cannot build esker");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-    let mut executables = messages.flatten().filter_map(|message| message["executable"].as_str().map(PathBuf::from));
-    executables.next().context("cargo built no executable")
+/// Cargo puts examples in a folder beside it.
+fn esker_of_this_build() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.parent().context("this program is in no folder")?.with_file_name("esker"))
 }
 
 fn announce(cluster: &LocalCluster, binary: &Path, directory: &Path) {
@@ -51,7 +46,8 @@ fn announce(cluster: &LocalCluster, binary: &Path, directory: &Path) {
 
 async fn run(Arguments { binary, serve_flags }: Arguments) -> Result<()> {
     LocalCluster::check_programs()?;
-    let binary = std::path::absolute(binary.map_or_else(build_esker, Ok)?)?;
+    let binary = std::path::absolute(binary.map_or_else(esker_of_this_build, Ok)?)?;
+    ensure!(binary.is_file(), "there is no program {}", binary.display());
     let directory = tempfile::Builder::new().prefix("esker-cluster-").tempdir()?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut hangup = signal(SignalKind::hangup())?;
