@@ -10,7 +10,8 @@ use crate::connection::Connection;
 use crate::terminal::{Output, Progress};
 
 const EXAMPLES: &str = "\
-A POSITION is earliest, latest, an offset, or an RFC 3339 time.
+A POSITION is earliest, latest, an offset, or an RFC 3339 time. A partitioned topic takes no offset:
+read one of its partitions, NAME-partition-N, for that.
 
 Examples:
   esker read orders --limit 10
@@ -27,6 +28,9 @@ pub struct Read {
     /// Where to stop; this position is left out [default: the present end]
     #[arg(long, value_name = "POSITION")]
     to: Option<Position>,
+    /// Fail if a restore since this incarnation, which `topic info` shows, has undone records before --from
+    #[arg(long, value_name = "N")]
+    incarnation: Option<u64>,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
@@ -49,7 +53,13 @@ enum Form {
 impl Read {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
-        let options = ReadOptions { from: self.from, to: self.to, limit: self.limit, follow: self.follow };
+        let options = ReadOptions {
+            from: self.from,
+            to: self.to,
+            limit: self.limit,
+            follow: self.follow,
+            incarnation: self.incarnation,
+        };
         let progress = if self.follow || !writes_to_file() {
             ProgressBar::hidden()
         } else {

@@ -1,7 +1,11 @@
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use esker_client::Client;
 use esker_client::wire::{FileList, TopicDescription};
-use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Namespace, TopicConfig, TopicInfo, TopicName};
+use esker_types::{
+    ColumnPolicy, ConfigChange, ErrorCode, Keep, Namespace, Retention, TopicConfig, TopicInfo, TopicName, limits,
+};
 
 use crate::connection::Connection;
 use crate::terminal::{Progress, counted, remark, say, tiers};
@@ -25,13 +29,24 @@ enum Action {
         namespace: Namespace,
     },
     /// Create a topic, unless it exists
-    #[command(after_help = "Example:\n  esker topic create blobs --columns none")]
+    #[command(after_help = "Examples:\n  esker topic create blobs --columns none\n  \
+        esker topic create clicks --partitions 8 --retention-time 7d\n  \
+        esker topic create clicks --retention-time forever --update")]
     Create {
         #[command(flatten)]
         named: Named,
         /// Whether JSON fields get typed columns [default: auto]
         #[arg(long)]
         columns: Option<Columns>,
+        /// Spread the records over this many partitions, by key. More can be added later
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::PARTITIONS)))]
+        partitions: Option<u32>,
+        /// Remove records older than this, such as 7d [default: forever]
+        #[arg(long, value_name = "DURATION")]
+        retention_time: Option<Keep<Duration>>,
+        /// Remove the oldest records past this size, such as 10GiB, in each partition [default: forever]
+        #[arg(long, value_name = "SIZE")]
+        retention_size: Option<Keep<u64>>,
         /// If the topic exists, change the given settings
         #[arg(long)]
         update: bool,
@@ -82,12 +97,13 @@ impl Topic {
         let client = self.connection.client()?;
         match self.action {
             Action::List { namespace } => list(&client, &namespace).await,
-            Action::Create { named, columns, update } => {
+            Action::Create { named, columns, partitions, retention_time, retention_size, update } => {
                 let columns = columns.map(|columns| match columns {
                     Columns::Auto => ColumnPolicy::Auto,
                     Columns::None => ColumnPolicy::None,
                 });
-                create(&client, &named.topic, TopicConfig { columns }, update).await
+                let retention = Retention { time: retention_time, size: retention_size };
+                create(&client, &named.topic, TopicConfig { columns, partitions, retention }, update).await
             }
             Action::Info(Shown { topic, output }) => {
                 let info = client.describe(&topic).await?;
@@ -107,7 +123,7 @@ impl Topic {
                 let progress = Progress::Waiting.start("Offloading");
                 let info = client.offload(&topic).await?;
                 drop(progress);
-                remark(format!("Offloaded {topic} to {}\n{}", info.location, tiers(&info)));
+                remark(format!("Offloaded {topic} to {}\n{}", location(&info), tiers(&info)));
                 Ok(())
             }
             Action::Delete(Named { topic }) => {
@@ -143,7 +159,9 @@ async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update:
             remark(format!("Created {topic}"));
         }
         Err(error) => return Err(error.into()),
-        Ok(info) if config.columns.is_none_or(|wanted| wanted == info.config.columns.unwrap_or_default()) => {
+        Ok(info)
+            if in_effect(&ConfigChange::Merge(config.clone()).applied_to(&info.config)) == in_effect(&info.config) =>
+        {
             remark(format!("{topic} exists already, and is left as it is"));
         }
         Ok(_) if update => {
@@ -155,23 +173,50 @@ async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update:
     Ok(())
 }
 
-fn described(info: &TopicInfo) -> String {
-    let offsets = match info.end_offset.0.saturating_sub(info.start_offset.0) {
+/// A default that was spelled out is the same as one that was left out.
+fn in_effect(config: &TopicConfig) -> impl PartialEq + use<> {
+    (config.columns.unwrap_or_default(), config.partitions, config.retention.max_age(), config.retention.max_bytes())
+}
+
+fn location(info: &TopicInfo) -> &str {
+    if info.partitions.is_empty() { &info.location } else { "a folder for each partition" }
+}
+
+fn holdings(info: &TopicInfo) -> String {
+    match info.end_offset.0.saturating_sub(info.start_offset.0) {
+        count if !info.partitions.is_empty() => {
+            format!("{} in {}", counted(count, "record"), counted(info.partitions.len() as u64, "partition"))
+        }
         0 => format!("none; the next offset is {}", info.end_offset),
         count => format!("{}, offsets {} to {}", counted(count, "record"), info.start_offset, info.end_offset.0 - 1),
-    };
+    }
+}
+
+fn described(info: &TopicInfo) -> String {
+    let retention =
+        match (info.config.retention.max_age().map(Keep::UpTo), info.config.retention.max_bytes().map(Keep::UpTo)) {
+            (Some(time), Some(size)) => format!("{time} or {size}, whichever is less"),
+            (Some(time), None) => time.to_string(),
+            (None, Some(size)) => size.to_string(),
+            (None, None) => "forever".to_owned(),
+        };
     let columns = match info.config.columns.unwrap_or_default() {
         ColumnPolicy::Auto => "auto",
         ColumnPolicy::None => "none",
     };
     let lines = [
         ("Topic", info.name.to_string()),
-        ("Holds", offsets),
+        ("Holds", holdings(info)),
         ("Tiers", tiers(info)),
-        ("Location", info.location.clone()),
+        ("Location", location(info).to_owned()),
         ("Columns", columns.to_owned()),
+        ("Retention", retention),
         ("Created", info.created.to_millis_string()),
         ("Id", info.id.to_string()),
     ];
-    lines.map(|(label, value)| format!("{label:<10}{value}")).join("\n")
+    let restored = (info.incarnation > 0).then(|| ("Restored", format!("this is incarnation {}", info.incarnation)));
+    let partitions =
+        info.partitions.iter().map(|of| ("Partition", format!("{}: {}", of.name.local_name(), holdings(of))));
+    let lines = lines.into_iter().chain(restored).chain(partitions);
+    lines.map(|(label, value)| format!("{label:<10}{value}")).collect::<Vec<_>>().join("\n")
 }

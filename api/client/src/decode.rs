@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
+use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::Buffer;
+use arrow::datatypes::Int32Type;
 use arrow::ipc::reader::StreamDecoder;
 use bytes::{Bytes, BytesMut};
 use esker_types::{Batch, Error, Offset, Result, envelope, limits};
@@ -43,7 +45,8 @@ impl Tail {
 pub(crate) struct Piece<T> {
     pub records: T,
     pub count: u64,
-    pub next: Offset,
+    /// For each partition among them, in the order of their last records; `None` on a plain topic.
+    pub next: Vec<(Option<u32>, Offset)>,
 }
 
 pub(crate) trait Decoder: Default + Send + 'static {
@@ -61,21 +64,48 @@ pub(crate) trait Decoder: Default + Send + 'static {
 pub(crate) struct ArrowDecoder(StreamDecoder);
 
 impl Decoder for ArrowDecoder {
-    type Records = Batch;
+    type Records = (Option<u32>, Batch);
     const MEDIA_TYPE: &'static str = media::ARROW;
 
-    fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Batch>>> {
+    fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Self::Records>>> {
         let mut buffer = Buffer::from(chunk.clone());
         let columns = self.0.decode(&mut buffer).map_err(|error| Error::internal(error.to_string()))?;
         *chunk = chunk.slice(chunk.len() - buffer.len()..);
-        let batch = columns.as_ref().map(envelope::stored_from_arrow).transpose()?.filter(|batch| !batch.is_empty());
-        Ok(batch.map(|batch| Piece { count: batch.len() as u64, next: batch.end_offset(), records: batch }))
+        let Some(mut columns) = columns.filter(|columns| columns.num_rows() > 0) else { return Ok(None) };
+        let partition = take_partition(&mut columns);
+        let batch = envelope::stored_from_arrow(&columns)?;
+        let (count, next) = (batch.len() as u64, vec![(partition, batch.end_offset())]);
+        Ok(Some(Piece { records: (partition, batch), count, next }))
     }
 
     fn is_complete(&mut self) -> bool {
         // `finish` is content between any two messages. Only after the end marker is one more byte refused.
         self.0.finish().is_ok() && self.0.decode(&mut Buffer::from([0xffu8])).is_err()
     }
+}
+
+/// The rows of one message are all of one partition.
+fn take_partition(columns: &mut RecordBatch) -> Option<u32> {
+    let column = columns.remove_column(columns.schema().index_of(envelope::PARTITION).ok()?);
+    column.as_primitive_opt::<Int32Type>()?.values().first().map(|partition| *partition as u32)
+}
+
+#[derive(Deserialize)]
+struct Placed {
+    offset: Offset,
+    partition: Option<u32>,
+}
+
+/// Where each stretch of one partition ends.
+fn partition_ends(lines: &[u8]) -> Result<Vec<(Option<u32>, Offset)>> {
+    let mut ends = Vec::new();
+    for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+        let Placed { offset, partition } =
+            serde_json::from_slice(line).map_err(|error| Error::internal(error.to_string()))?;
+        ends.pop_if(|(earlier, _)| *earlier == partition);
+        ends.push((partition, offset.next()));
+    }
+    Ok(ends)
 }
 
 #[derive(Default)]
@@ -88,10 +118,6 @@ impl Decoder for LineDecoder {
     const MEDIA_TYPE: &'static str = media::NDJSON;
 
     fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Bytes>>> {
-        #[derive(Deserialize)]
-        struct Placed {
-            offset: Offset,
-        }
         let Some(last_break) = memchr::memrchr(b'\n', chunk) else {
             self.partial.extend_from_slice(&std::mem::take(chunk));
             let plausible = self.partial.len() <= 2 * limits::REQUEST_BYTES;
@@ -105,9 +131,10 @@ impl Decoder for LineDecoder {
             let start = memchr::memrchr(b'\n', &lines[..lines.len() - 1]).map_or(0, |at| at + 1);
             let last = &lines[start..];
             match serde_json::from_slice::<Placed>(last) {
-                Ok(Placed { offset }) => {
+                Ok(Placed { offset, partition }) => {
+                    let next = if partition.is_some() { partition_ends(&lines)? } else { vec![(None, offset.next())] };
                     let count = memchr::memchr_iter(b'\n', &lines).count() as u64;
-                    return Ok(Some(Piece { records: lines, count, next: offset.next() }));
+                    return Ok(Some(Piece { records: lines, count, next }));
                 }
                 Err(_) if last.trim_ascii().is_empty() => return Ok(None),
                 Err(error) if start == 0 => return Err(Error::internal(error.to_string())),

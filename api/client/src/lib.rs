@@ -9,6 +9,7 @@ mod read;
 mod sql;
 mod topics;
 mod transport;
+mod watchdog;
 pub mod wire;
 
 pub use append::{AppendOptions, encode_arrow};

@@ -2,18 +2,19 @@
 
 use async_stream::try_stream;
 use bytes::Bytes;
-use esker_types::{Batch, Error, ErrorCode, Position, Result, TopicName};
+use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, TopicName};
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder, Response};
 
 use crate::Client;
 use crate::decode::{ArrowDecoder, Decoder, LineDecoder, Piece, Tail};
-use crate::transport::{ANSWER_TIMEOUT, Effect};
-use crate::wire::POSITION_HEADER;
+use crate::transport::{ANSWER_TIMEOUT, Effect, server_of};
+use crate::wire::{INCARNATION_HEADER, POSITION_HEADER};
 
 /// By default, from the earliest record to the present end.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct ReadOptions {
     pub from: Position,
     /// The first position that is left out.
@@ -21,17 +22,40 @@ pub struct ReadOptions {
     pub limit: Option<u64>,
     /// Waits for new records instead of stopping at the present end.
     pub follow: bool,
+    /// The cluster's incarnation when the offset in `from` was got. With it, the read fails if a restore since then
+    /// has undone records before that offset.
+    pub incarnation: Option<u64>,
+}
+
+impl ReadOptions {
+    fn advance(&mut self, partition: Option<u32>, next: Offset) -> Result<()> {
+        match (partition, &mut self.from) {
+            (None, from) => *from = Position::Offset(next),
+            (Some(partition), Position::Partitions(offsets)) => offsets.advance(partition, next),
+            (Some(_), _) => return Err(Error::internal(format!("the answer has no {POSITION_HEADER} header"))),
+        }
+        Ok(())
+    }
 }
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        Self { from: Position::Earliest, to: None, limit: None, follow: false }
+        Self { from: Position::Earliest, to: None, limit: None, follow: false, incarnation: None }
     }
 }
 
 impl Client {
     /// Each record once, in order. The stream ends without an error only if it is complete; drop it to cancel.
     pub fn read(&self, topic: &TopicName, options: ReadOptions) -> BoxStream<'static, Result<Batch>> {
+        self.read_partitioned(topic, options).map_ok(|(_, batch)| batch).boxed()
+    }
+
+    /// As [`Client::read`], with each batch's partition if the topic is partitioned.
+    pub fn read_partitioned(
+        &self,
+        topic: &TopicName,
+        options: ReadOptions,
+    ) -> BoxStream<'static, Result<(Option<u32>, Batch)>> {
         resuming::<ArrowDecoder>(self.clone(), topic.clone(), options)
     }
 
@@ -55,7 +79,7 @@ fn resuming<D: Decoder>(
             let error = loop {
                 match stream.next(&client).await {
                     Ok(Some(Piece { records, count, next })) => {
-                        left.from = Position::Offset(next);
+                        next.into_iter().try_for_each(|(partition, next)| left.advance(partition, next))?;
                         left.limit = left.limit.map(|limit| limit.saturating_sub(count));
                         backoff = client.backoff();
                         yield records;
@@ -95,9 +119,10 @@ impl<D: Decoder> Attempt<D> {
         let path = format!("/v1/topics/{topic}/records");
         let query = [
             ("from", Some(options.from.to_string())),
-            ("to", options.to.map(|to| to.to_string())),
+            ("to", options.to.as_ref().map(|to| to.to_string())),
             ("limit", options.limit.map(|limit| limit.to_string())),
             ("follow", options.follow.then(|| "true".to_owned())),
+            ("incarnation", options.incarnation.map(|incarnation| incarnation.to_string())),
         ];
         let build = |request: RequestBuilder| request.query(&query).header(ACCEPT, D::MEDIA_TYPE);
         let attempt = || async {
@@ -105,8 +130,11 @@ impl<D: Decoder> Attempt<D> {
             sent.await.unwrap_or_else(|_| Err(silent(client)))
         };
         let response = client.retry(Effect::None, attempt).await?;
-        let resolved = response.headers().get(POSITION_HEADER).and_then(|value| value.to_str().ok()?.parse().ok());
-        options.from = resolved.unwrap_or(options.from);
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
+        if let Some(resolved) = header(POSITION_HEADER).and_then(|text| text.parse().ok()) {
+            options.from = resolved;
+        }
+        options.incarnation = header(INCARNATION_HEADER).and_then(|text| text.parse().ok()).or(options.incarnation);
         Ok(Self { response, follow: options.follow, decoder: D::default(), chunk: Bytes::new(), tail: Tail::default() })
     }
 
@@ -131,10 +159,12 @@ impl<D: Decoder> Attempt<D> {
     }
 
     async fn receive(&mut self, client: &Client) -> Result<Option<Bytes>> {
+        let chunk = client.unless_hung(server_of(&self.response), self.response.chunk());
         let received = match self.follow {
-            true => self.response.chunk().await,
-            false => tokio::time::timeout(ANSWER_TIMEOUT, self.response.chunk()).await.map_err(|_| silent(client))?,
+            true => chunk.await,
+            false => tokio::time::timeout(ANSWER_TIMEOUT, chunk).await.map_err(|_| silent(client))?,
         };
+        let received = received.map_err(|hung| Error::unavailable(hung.message))?;
         let lost = |error| Error { code: ErrorCode::Unavailable, ..client.lost(&error) };
         let chunk = received.map_err(|error| self.tail.failure().unwrap_or_else(|| lost(error)))?;
         self.tail.push(chunk.clone().unwrap_or_default());

@@ -8,7 +8,7 @@ use reqwest::{Method, RequestBuilder};
 
 use crate::Client;
 use crate::decode::Tail;
-use crate::transport::Effect;
+use crate::transport::{Effect, server_of};
 use crate::wire::{SqlRequest, SqlResult, media};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +38,11 @@ impl Client {
             // The end is held back, so that a failure's cause is never taken for a row.
             let mut tail = Tail::default();
             let lost = |error| Error { code: ErrorCode::Unavailable, ..client.lost(&error) };
-            while let Some(chunk) =
-                response.chunk().await.map_err(|error| tail.failure().unwrap_or_else(|| lost(error)))?
-            {
+            loop {
+                let received = client.unless_hung(server_of(&response), response.chunk()).await;
+                let received = received.map_err(|hung| Error::unavailable(hung.message))?;
+                let chunk = received.map_err(|error| tail.failure().unwrap_or_else(|| lost(error)))?;
+                let Some(chunk) = chunk else { break };
                 for passed in tail.push(chunk) {
                     yield passed;
                 }

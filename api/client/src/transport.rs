@@ -11,11 +11,15 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 use url::{Host, Url};
 
+use crate::watchdog::Health;
 use crate::wire::{ErrorBody, STREAM_FAILURE_BYTES};
 
 const RETRY_FOR: Duration = Duration::from_secs(30);
 /// A server that has never answered is more likely absent than restarting.
 const FIRST_CONTACT: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+/// A shard changes owner well within a second, and a waiting client should not add to that.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Outlasts the server's own deadline, whose answer says more.
 pub(crate) const ANSWER_TIMEOUT: Duration = limits::APPEND_DEADLINE.saturating_mul(2);
@@ -23,21 +27,27 @@ pub(crate) const ANSWER_TIMEOUT: Duration = limits::APPEND_DEADLINE.saturating_m
 /// A connection to one cluster. Clones share their sockets.
 #[derive(Clone)]
 pub struct Client {
-    servers: Arc<Servers>,
+    pub(crate) servers: Arc<Servers>,
     authorization: Option<HeaderValue>,
     retry_for: Duration,
 }
 
-struct Servers {
-    all: Vec<Server>,
-    current: AtomicUsize,
-    ever_answered: AtomicBool,
+pub(crate) struct Servers {
+    pub all: Vec<Server>,
+    pub current: AtomicUsize,
+    pub ever_answered: AtomicBool,
 }
 
-struct Server {
+/// Marks a response with the index of the server that gives it.
+#[derive(Clone, Copy)]
+struct AnsweredBy(usize);
+
+pub(crate) struct Server {
     /// Without a final slash.
-    url: String,
-    http: reqwest::Client,
+    pub url: String,
+    pub http: reqwest::Client,
+    /// The latest probe, and when it ended.
+    pub health: tokio::sync::Mutex<Option<(Instant, Health)>>,
 }
 
 /// Whether a request may be sent again when nobody knows if it arrived.
@@ -49,7 +59,7 @@ pub(crate) enum Effect {
 }
 
 impl Client {
-    /// Contacts no server yet. The first URL is used until it fails, then the next.
+    /// Contacts no server yet. The first URL is used until it fails or stops answering, then the next.
     pub fn new<U: AsRef<str>>(urls: impl IntoIterator<Item = U>) -> Result<Self> {
         let all = urls.into_iter().map(|url| Server::new(url.as_ref().trim())).collect::<Result<Vec<_>>>()?;
         if all.is_empty() {
@@ -80,7 +90,7 @@ impl Client {
     }
 
     pub(crate) fn backoff(&self) -> Backoff {
-        Backoff { first_failure: None, pause: Duration::from_millis(20) }
+        Backoff { first_failure: None, pause: FIRST_PAUSE }
     }
 
     /// Waits before another try. False if the deadline has passed.
@@ -92,7 +102,7 @@ impl Client {
             return false;
         }
         tokio::time::sleep(backoff.pause.mul_f64(rand::random_range(0.5..1.0)).min(left)).await;
-        backoff.pause = (backoff.pause * 2).min(Duration::from_secs(1));
+        backoff.pause = (backoff.pause * 2).min(LONGEST_PAUSE);
         true
     }
 
@@ -106,7 +116,8 @@ impl Client {
     ) -> Result<T> {
         let attempt = || async {
             let response = self.send(method.clone(), path, &|request| build(request.timeout(ANSWER_TIMEOUT))).await?;
-            let body = response.bytes().await.map_err(|error| self.lost(&error))?;
+            let body = self.unless_hung(server_of(&response), response.bytes()).await?;
+            let body = body.map_err(|error| self.lost(&error))?;
             serde_json::from_slice(&body).map_err(|error| self.unintelligible(error))
         };
         self.retry(effect, attempt).await
@@ -146,13 +157,14 @@ impl Client {
         let first = current.load(Relaxed);
         let mut refusals = Vec::new();
         for at in (first..all.len()).chain(0..first) {
-            let Server { url, http } = &all[at];
+            let Server { url, http, .. } = &all[at];
             let mut request = http.request(method.clone(), format!("{url}{path}"));
             if let Some(authorization) = &self.authorization {
                 request = request.header(AUTHORIZATION, authorization);
             }
-            let failure = match build(request).send().await {
-                Ok(response) => {
+            let failure = match self.unless_hung(at, build(request).send()).await? {
+                Ok(mut response) => {
+                    response.extensions_mut().insert(AnsweredBy(at));
                     ever_answered.store(true, Relaxed);
                     current.store(at, Relaxed);
                     if response.status().is_success() {
@@ -222,8 +234,12 @@ impl Server {
             http = http.tls_certs_only([]);
         }
         let http = http.build().map_err(|error| Error::internal(format!("cannot use {url}: {}", cause(&error))))?;
-        Ok(Self { url: url.as_str().trim_end_matches('/').to_owned(), http })
+        Ok(Self { url: url.as_str().trim_end_matches('/').to_owned(), http, health: None.into() })
     }
+}
+
+pub(crate) fn server_of(response: &Response) -> usize {
+    response.extensions().get().map_or(0, |AnsweredBy(at)| *at)
 }
 
 fn lost(url: &str, error: &reqwest::Error) -> Error {

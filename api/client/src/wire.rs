@@ -5,14 +5,16 @@
 mod append;
 mod cluster;
 mod error;
+mod settings;
 mod sql;
 mod topic;
 
-pub use append::{AppendAnswer, NextSequence};
+pub use append::{AppendAnswer, NextSequence, RecordPlace};
 pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use settings::{Columns, RetentionSettings, TopicSettings};
 pub use sql::{SqlColumn, SqlRequest, SqlResult};
-pub use topic::{Columns, FileEntry, FileList, TopicDescription, TopicList, TopicSettings};
+pub use topic::{FileEntry, FileList, TopicDescription, TopicList};
 
 /// The media types of requests and answers.
 pub mod media {
@@ -29,3 +31,6 @@ pub const IDEMPOTENCY_KEY_HEADER: &str = "idempotency-key";
 
 /// On a streamed read, the position that `from` resolved to: where to resume if no record arrives.
 pub const POSITION_HEADER: &str = "esker-position";
+
+/// On a streamed read, how many times the cluster has been restored: to be sent back when resuming from an offset.
+pub const INCARNATION_HEADER: &str = "esker-incarnation";

@@ -1,6 +1,7 @@
 //! The interface that every protocol adapter uses.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use esker_cold::query::Tables;
 use esker_types::{
@@ -12,11 +13,17 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
+use crate::partitioned::KnownParents;
 use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
+use crate::shard::is_partitioned;
 use crate::{Cluster, Cursor, calls};
 
-/// Records for one topic, stored all or nothing.
+/// A name can turn into a parent's, or stop being one, between two steps of a request. It then starts again.
+const ATTEMPTS: usize = 100;
+const ATTEMPT_PAUSE: Duration = Duration::from_millis(10);
+
+/// Records for one topic, stored all or nothing in each partition.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Append {
     pub batch: Batch,
@@ -31,6 +38,7 @@ pub type PendingAppend = BoxFuture<'static, Result<Appended>>;
 pub struct Broker {
     pub(crate) context: Arc<Context>,
     pub(crate) router: Router,
+    pub(crate) known_parents: Arc<KnownParents>,
     request_memory: Arc<RequestMemory>,
 }
 
@@ -39,6 +47,7 @@ impl Broker {
         Self {
             context: context.clone(),
             router,
+            known_parents: Arc::default(),
             request_memory: Arc::new(RequestMemory::new(context.settings.request_memory(), context.settings.patience)),
         }
     }
@@ -49,9 +58,9 @@ impl Broker {
     }
 
     /// Returns once the append's place in the topic is fixed, so that a connection can pipeline the next one.
-    /// Creates the topic if it is missing.
+    /// On a partitioned topic that is when it is durable. Creates the topic if it is missing.
     pub async fn submit(&self, topic: &TopicName, append: Append) -> Result<PendingAppend> {
-        let pending = self.router.submit(topic, append).await?;
+        let pending = self.place(topic, append).await?;
         let duplicates = self.context.metrics.duplicate_records.clone();
         let count_duplicates = move |appended: &Appended| {
             duplicates.inc_by(appended.duplicates);
@@ -59,21 +68,54 @@ impl Broker {
         Ok(pending.map(move |outcome| outcome.inspect(count_duplicates)).boxed())
     }
 
+    async fn place(&self, topic: &TopicName, append: Append) -> Result<PendingAppend> {
+        for attempt in 0..ATTEMPTS {
+            if self.known_parents.contains(topic)
+                && let Some(appended) = Box::pin(self.append_to_family(topic, &append)).await?
+            {
+                return Ok(std::future::ready(Ok(appended)).boxed());
+            }
+            match self.router.submit(topic, append.clone()).await {
+                Err(error) if is_partitioned(&error) => self.known_parents.insert(topic),
+                pending => return pending,
+            }
+            if attempt > 0 {
+                tokio::time::sleep(ATTEMPT_PAUSE).await;
+            }
+        }
+        Err(unsteady(topic))
+    }
+
     pub async fn append(&self, topic: &TopicName, append: Append) -> Result<Appended> {
         self.submit(topic, append).await?.await
     }
 
     pub async fn configure(&self, topic: &TopicName, change: ConfigChange) -> Result<TopicInfo> {
-        self.router.call(topic.slot(), calls::Configure { name: topic.clone(), change }).await
+        change.settings().check()?;
+        for _ in 0..ATTEMPTS {
+            match self.router.call(topic.slot(), calls::Configure { name: topic.clone(), change: change.clone() }).await
+            {
+                Err(error) if is_partitioned(&error) => {}
+                info => return info,
+            }
+            if self.configure_family(topic, &change).await? {
+                return self.describe(topic).await;
+            }
+            tokio::time::sleep(ATTEMPT_PAUSE).await;
+        }
+        Err(unsteady(topic))
     }
 
     pub async fn describe(&self, topic: &TopicName) -> Result<TopicInfo> {
-        self.router.call(topic.slot(), calls::Describe { name: topic.clone() }).await
+        Ok(self.ask_all(topic, |name| calls::Describe { name }).await?.combined(topic))
     }
 
     /// The name is free at once; the topic's objects leave the bucket moments later.
     pub async fn delete(&self, topic: &TopicName) -> Result<()> {
-        self.router.call(topic.slot(), calls::Delete { name: topic.clone() }).await
+        match self.router.call(topic.slot(), calls::Delete { name: topic.clone() }).await {
+            Err(error) if is_partitioned(&error) => self.delete_related(topic).await,
+            outcome => outcome,
+        }
     }
 
     pub async fn list(&self, namespace: &Namespace, after: Option<&TopicName>, limit: usize) -> Result<TopicPage> {
@@ -93,11 +135,11 @@ impl Broker {
 
     /// Answers when every record acknowledged before the call is in the topic's own Parquet files.
     pub async fn offload(&self, topic: &TopicName) -> Result<TopicInfo> {
-        self.router.call(topic.slot(), calls::Offload { name: topic.clone() }).await
+        Ok(self.ask_all(topic, |name| calls::Offload { name }).await?.combined(topic))
     }
 
     pub async fn files(&self, topic: &TopicName) -> Result<TopicFiles> {
-        self.router.call(topic.slot(), calls::Files { name: topic.clone() }).await
+        Ok(self.ask_all(topic, |name| calls::Files { name }).await?.combined())
     }
 
     /// 0 for a producer that the topic has not seen.
@@ -107,7 +149,19 @@ impl Broker {
 
     /// Reads from `from` up to, but not including, `to`; without `to`, for as long as records arrive.
     pub async fn cursor(&self, topic: &TopicName, from: Position, to: Option<Position>) -> Result<Cursor> {
-        Cursor::open(self, topic, from, to).await
+        self.resume(topic, from, to, None).await
+    }
+
+    /// As [`Broker::cursor`], for a reader that got `from` in `incarnation`. It is refused if a restore since
+    /// then has given offsets that it has read to other records.
+    pub async fn resume(
+        &self,
+        topic: &TopicName,
+        from: Position,
+        to: Option<Position>,
+        incarnation: Option<u64>,
+    ) -> Result<Cursor> {
+        Cursor::open(self, topic, from, to, incarnation).await
     }
 
     pub fn tables(&self) -> Arc<dyn Tables> {
@@ -126,4 +180,8 @@ impl Broker {
             Some(_) => self.router.check_all_routed().map_err(|error| Error::unavailable(error.message)),
         }
     }
+}
+
+fn unsteady(topic: &TopicName) -> Error {
+    Error::unavailable(format!("nothing was stored: {topic} is being created or deleted"))
 }

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use esker_rpc::Service;
 use esker_types::{
-    ConfigChange, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicFiles, TopicInfo, TopicName,
-    TopicPage,
+    Batch, ConfigChange, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicConfig, TopicFiles,
+    TopicId, TopicInfo, TopicName, TopicPage,
 };
 use futures::TryFutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::router::Router;
-use crate::shard::{ColdSnapshot, Fetched, Resolved, Shard};
-use crate::state::rows::TopicRef;
+use crate::shard::{Admission, ColdSnapshot, Fetched, PartStored, Recognition, Resolved, Route, Shard};
+use crate::state::partition_rows::{Membership, Revision};
+use crate::state::rows::{TopicHead, TopicRef};
 
 pub(crate) trait ShardCall: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Its method on the wire; see `esker_rpc::Method` before changing a call or its reply.
@@ -61,7 +62,7 @@ shard_calls! {
     20 REPEATABLE Configure { name: TopicName, change: ConfigChange } -> TopicInfo
         = |shard| shard.configure(name, change);
     21 REPEATABLE Describe { name: TopicName } -> TopicInfo = |shard| shard.describe(name);
-    22 ONCE Delete { name: TopicName } -> () = |shard| shard.delete(name);
+    22 ONCE Delete { name: TopicName } -> () = |shard| shard.delete(name, None);
     // Also gives the slot after the shard's last, where a listing of all shards goes on.
     23 REPEATABLE List { namespace: Namespace, after: Option<TopicName>, limit: usize } -> (TopicPage, Slot)
         = |shard| shard.list(namespace, after.as_ref(), *limit).map_ok(|page| (page, shard.slots.end));
@@ -70,12 +71,29 @@ shard_calls! {
     25 REPEATABLE Offload { name: TopicName } -> TopicInfo = |shard| shard.offload(name);
     26 REPEATABLE Files { name: TopicName } -> TopicFiles = |shard| shard.files(name);
     27 REPEATABLE Resolve { name: TopicName, topic: Option<TopicRef>, position: Position } -> Resolved
-        = |shard| shard.resolve(name, *topic, *position);
-    28 REPEATABLE Fetch { name: TopicName, topic: TopicRef, offsets: Range<Offset>, max_bytes: u64 } -> Fetched
-        = |shard| shard.fetch(name, *topic, offsets.clone(), *max_bytes);
+        = |shard| shard.resolve(name, *topic, position);
+    28 REPEATABLE Fetch { name: TopicName, topic: TopicRef, offsets: Range<Offset>, max_bytes: u64, of_snapshot: bool }
+        -> Fetched = |shard| shard.fetch(name, *topic, offsets.clone(), *max_bytes, *of_snapshot);
     29 REPEATABLE WaitPast { name: TopicName, topic: TopicRef, offset: Offset, patience: Duration } -> Offset
         = |shard| shard.wait_past(name, *topic, *offset, *patience);
     30 REPEATABLE Snapshot { name: TopicName } -> ColdSnapshot = |shard| shard.snapshot(name);
     31 REPEATABLE OffloadAll {} -> () = |shard| shard.offload_all();
     32 ONCE Split {} -> ShardId = |shard| shard.split();
+
+    // Partitioned topics.
+    50 REPEATABLE LookUp { name: TopicName } -> Option<TopicHead> = |shard| shard.look_up(name);
+    51 REPEATABLE ConfigureParent { name: TopicName, change: ConfigChange } -> TopicHead
+        = |shard| shard.configure_parent(name, change);
+    52 REPEATABLE Adopt { name: TopicName, membership: Membership, config: TopicConfig } -> ()
+        = |shard| shard.adopt(name, *membership, config);
+    53 REPEATABLE SettleParent { name: TopicName, id: TopicId, revision: Revision, partitions: u32 } -> ()
+        = |shard| shard.settle_parent(name, *id, *revision, *partitions).map_ok(drop);
+    54 REPEATABLE DoomParent { name: TopicName, id: TopicId } -> TopicHead = |shard| shard.doom_parent(name, *id);
+    55 REPEATABLE DeleteMember { name: TopicName, parent: TopicId } -> () = |shard| shard.delete(name, Some(*parent));
+    56 REPEATABLE Admit { name: TopicName, admission: Admission } -> Option<Route>
+        = |shard| shard.admit_to_parent(name, admission);
+    57 ONCE AppendPart { name: TopicName, parent: TopicId, batch: Batch, recognition: Recognition } -> PartStored
+        = |shard| shard.append_part(name, *parent, batch, recognition);
+    58 REPEATABLE Complete { name: TopicName, id: TopicId, producer: ProducerName, end: u64 } -> ()
+        = |shard| shard.complete(name, *id, producer, *end);
 }

@@ -12,6 +12,7 @@ mod context;
 mod cursor;
 mod metrics;
 mod node;
+mod partitioned;
 mod request_memory;
 mod roster;
 mod router;

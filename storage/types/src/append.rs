@@ -56,13 +56,22 @@ pub struct Producer {
 }
 
 /// The answer to an append, given once every record of it is durable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Appended {
-    /// The offset of the request's first record. `None` if that record is a duplicate of one stored so
-    /// many requests ago that its offset is no longer tracked.
+    /// The offset of the request's first record. `None` on a partitioned topic, or if that record is a duplicate
+    /// of one stored so many requests ago that its offset is no longer tracked.
     pub first_offset: Option<Offset>,
     /// The records in the request, duplicates included.
     pub count: u64,
-    /// How many of the leading records had been stored before.
+    /// How many had been stored before. In each partition they are the leading ones.
     pub duplicates: u64,
+    /// On a partitioned topic, one for each record.
+    pub results: Vec<Placement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Placement {
+    pub partition: u32,
+    /// `None` for a duplicate whose offset is no longer tracked.
+    pub offset: Option<Offset>,
 }

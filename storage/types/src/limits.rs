@@ -33,6 +33,15 @@ pub const APPEND_DEADLINE: Duration = Duration::from_secs(30);
 /// How long a replaced Parquet file stays in the bucket. Longer than any query or `files` listing lives.
 pub const REPLACED_FILE_GRACE: Duration = Duration::from_secs(3600);
 
+/// How long a file keeps its expired records while they are under half of it. Spares rewriting it as each expires.
+pub const PARTLY_EXPIRED_FILE: Duration = Duration::from_secs(24 * 3600);
+
+/// Partitions of one topic. A position holds an offset for each, and must fit a URL and an event's id.
+pub const PARTITIONS: u32 = 256;
+
+/// Records in one append to a partitioned topic. Its answer places each of them, and is held whole.
+pub const PARTITIONED_APPEND_RECORDS: usize = 100_000;
+
 /// Topic names in one page of a listing.
 pub const LIST_PAGE: usize = 1000;
 

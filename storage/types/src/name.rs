@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::quoted;
 use crate::{Error, Result, limits};
 
+const PARTITION_INFIX: &str = "-partition-";
+
 /// `tenant/namespace`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -96,6 +98,23 @@ impl TopicName {
     /// The last of the three parts.
     pub fn local_name(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn partition(&self, partition: u32) -> Result<Self> {
+        let suffix = format!("{PARTITION_INFIX}{partition}");
+        if self.local_name().len() + suffix.len() > limits::NAME_BYTES {
+            let most = limits::NAME_BYTES - suffix.len();
+            return Err(Error::invalid(format!(
+                "the name must leave room for {suffix}: use {most} characters at most"
+            )));
+        }
+        Ok(Self(format!("{self}{suffix}").into()))
+    }
+
+    /// The topic that this one is a partition of, if its name is anything to go by.
+    pub fn parent(&self) -> Option<Self> {
+        let (parent, number) = self.local_name().rsplit_once(PARTITION_INFIX)?;
+        self.namespace().topic(parent).ok().filter(|_| number.parse::<u32>().is_ok())
     }
 
     /// Stored data depends on this hash: it must never change.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, Timestamp, TopicId, TopicName};
+use crate::{Error, Offset, Result, Retention, Timestamp, TopicId, TopicName, limits};
 
 /// Which typed columns a topic's Parquet files and SQL table have beside the envelope.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,6 +17,21 @@ pub enum ColumnPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicConfig {
     pub columns: Option<ColumnPolicy>,
+    /// Given when a topic is created, it makes the topic partitioned. Left out later, the count stays.
+    pub partitions: Option<u32>,
+    /// On a partitioned topic, of each partition.
+    pub retention: Retention,
+}
+
+impl TopicConfig {
+    pub fn check(&self) -> Result<()> {
+        match self.partitions {
+            Some(count) if !(1..=limits::PARTITIONS).contains(&count) => {
+                Err(Error::invalid(format!("partitions must be from 1 to {}, not {count}", limits::PARTITIONS)))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,10 +43,21 @@ pub enum ConfigChange {
 }
 
 impl ConfigChange {
+    pub fn settings(&self) -> &TopicConfig {
+        let (Self::Replace(config) | Self::Merge(config)) = self;
+        config
+    }
+
     pub fn applied_to(&self, current: &TopicConfig) -> TopicConfig {
+        let TopicConfig { columns, partitions, retention } = *self.settings();
+        let partitions = partitions.or(current.partitions);
         match self {
-            Self::Replace(config) => config.clone(),
-            Self::Merge(config) => TopicConfig { columns: config.columns.or(current.columns) },
+            Self::Replace(_) => TopicConfig { columns, partitions, retention },
+            Self::Merge(_) => {
+                let (time, size) =
+                    (retention.time.or(current.retention.time), retention.size.or(current.retention.size));
+                TopicConfig { columns: columns.or(current.columns), partitions, retention: Retention { time, size } }
+            }
         }
     }
 }
@@ -42,6 +68,9 @@ pub struct TopicInfo {
     pub id: TopicId,
     pub created: Timestamp,
     pub config: TopicConfig,
+    /// How many times the cluster has been restored from its bucket.
+    pub incarnation: u64,
+    /// The first record that has not expired. On a partitioned topic, offsets and sizes are sums.
     pub start_offset: Offset,
     /// One past the last acknowledged record.
     pub end_offset: Offset,
@@ -50,14 +79,17 @@ pub struct TopicInfo {
     /// The size of one copy of the records that are only on bookies.
     pub hot_bytes: u64,
     pub cold_bytes: u64,
-    /// The URL of the folder that holds the topic's Parquet files, ending in `/`.
+    /// The URL of the folder that holds the topic's Parquet files, ending in `/`. Empty on a partitioned topic.
     pub location: String,
+    /// Empty unless the topic is partitioned.
+    pub partitions: Vec<TopicInfo>,
 }
 
-/// The Parquet files that hold exactly the topic's records below `end_offset`, in offset order.
+/// The Parquet files that hold exactly the topic's records from `start_offset` to `end_offset`, in order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicFiles {
     pub files: Vec<FileInfo>,
+    pub start_offset: Offset,
     pub end_offset: Offset,
     /// No listed file is deleted before this time, unless the topic is.
     pub valid_until: Timestamp,
@@ -66,6 +98,7 @@ pub struct TopicFiles {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileInfo {
     pub url: String,
+    pub partition: Option<u32>,
     pub first_offset: Offset,
     pub end_offset: Offset,
     pub records: u64,

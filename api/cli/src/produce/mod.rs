@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use esker_client::{AppendOptions, Client};
 use esker_types::units::format_size;
-use esker_types::{Batch, ErrorCode, Producer, ProducerName, TopicName};
+use esker_types::{Batch, ErrorCode, Producer, ProducerName, TopicName, limits};
 
 pub use self::feed::Feed;
 use crate::connection::Connection;
@@ -75,7 +75,7 @@ impl Produce {
         };
         let progress = progress.with_position(skipped);
         let sending = async {
-            while let Some(batch) = feed.next(usize::MAX, &progress).await? {
+            while let Some(batch) = feed.next(limits::PARTITIONED_APPEND_RECORDS, &progress).await? {
                 sender.send(&batch).await?;
                 progress.inc(batch.len() as u64);
             }

@@ -1,17 +1,27 @@
-use esker_types::{Appended, Offset};
+use esker_types::{Appended, Offset, Placement};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// Sent once every record of the request is durable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AppendAnswer {
-    /// The offset of the request's first record; null if it is a duplicate too old to be placed.
+    /// The offset of the request's first record; null on a partitioned topic, or for a duplicate too old to be placed.
     pub first_offset: Option<u64>,
     /// The records in the request, duplicates included.
     pub count: u64,
-    /// How many of the leading records had been stored before. Left out when none had.
+    /// How many records had been stored before. Left out when none had.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub duplicates: u64,
+    /// On a partitioned topic, where each record went, in the request's order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub results: Vec<RecordPlace>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct RecordPlace {
+    pub partition: u32,
+    /// Null for a duplicate too old to be placed.
+    pub offset: Option<u64>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -19,14 +29,18 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl From<Appended> for AppendAnswer {
-    fn from(Appended { first_offset, count, duplicates }: Appended) -> Self {
-        Self { first_offset: first_offset.map(|offset| offset.0), count, duplicates }
+    fn from(Appended { first_offset, count, duplicates, results }: Appended) -> Self {
+        let place = |Placement { partition, offset }| RecordPlace { partition, offset: offset.map(|offset| offset.0) };
+        let results = results.into_iter().map(place).collect();
+        Self { first_offset: first_offset.map(|offset| offset.0), count, duplicates, results }
     }
 }
 
 impl From<AppendAnswer> for Appended {
-    fn from(AppendAnswer { first_offset, count, duplicates }: AppendAnswer) -> Self {
-        Self { first_offset: first_offset.map(Offset), count, duplicates }
+    fn from(AppendAnswer { first_offset, count, duplicates, results }: AppendAnswer) -> Self {
+        let place = |RecordPlace { partition, offset }| Placement { partition, offset: offset.map(Offset) };
+        let results = results.into_iter().map(place).collect();
+        Self { first_offset: first_offset.map(Offset), count, duplicates, results }
     }
 }
 

@@ -1,52 +1,10 @@
-use esker_types::{
-    ColumnPolicy, Error, FileInfo, Offset, Result, TopicConfig, TopicFiles, TopicInfo, TopicName, TopicPage,
-};
+use esker_types::{Error, FileInfo, Offset, Result, TopicFiles, TopicInfo, TopicName, TopicPage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Which typed columns a topic has: one per top-level JSON field (`auto`), or `none`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Columns {
-    Auto,
-    None,
-}
+use super::settings::{TopicSettings, known_settings};
 
-/// A topic's settings. One that is left out takes its default on `PUT` and stays as it is on `PATCH`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct TopicSettings {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub columns: Option<Columns>,
-}
-
-impl From<TopicConfig> for TopicSettings {
-    fn from(config: TopicConfig) -> Self {
-        let columns = config.columns.map(|policy| match policy {
-            ColumnPolicy::Auto => Columns::Auto,
-            ColumnPolicy::None => Columns::None,
-        });
-        Self { columns }
-    }
-}
-
-impl From<TopicSettings> for TopicConfig {
-    fn from(settings: TopicSettings) -> Self {
-        let columns = settings.columns.map(|columns| match columns {
-            Columns::Auto => ColumnPolicy::Auto,
-            Columns::None => ColumnPolicy::None,
-        });
-        Self { columns }
-    }
-}
-
-/// Reads settings out of an answer, where a newer server may have put some that this version lacks.
-fn known_settings<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<TopicSettings, D::Error> {
-    let mut all = serde_json::Map::deserialize(deserializer)?;
-    let columns = all.remove("columns").and_then(|value| serde_json::from_value(value).ok());
-    Ok(TopicSettings { columns })
-}
-
+/// On a partitioned topic, offsets and sizes are sums over the partitions.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TopicDescription {
     #[schema(example = "public/default/orders")]
@@ -58,6 +16,10 @@ pub struct TopicDescription {
     /// The settings that were given; the others have their defaults.
     #[serde(deserialize_with = "known_settings")]
     pub config: TopicSettings,
+    /// How many times the cluster has been restored from its bucket.
+    #[serde(default)]
+    pub incarnation: u64,
+    /// The first record that has not expired.
     pub start_offset: u64,
     /// One past the last record.
     pub end_offset: u64,
@@ -65,8 +27,12 @@ pub struct TopicDescription {
     pub offloaded_offset: u64,
     pub hot_bytes: u64,
     pub cold_bytes: u64,
-    /// The URL of the folder under which the topic's Parquet files lie.
-    pub location: String,
+    /// The URL of the folder under which the topic's Parquet files lie; null if each partition has its own.
+    pub location: Option<String>,
+    /// On a partitioned topic, each partition in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(no_recursion)]
+    pub partitions: Vec<TopicDescription>,
 }
 
 impl From<TopicInfo> for TopicDescription {
@@ -76,12 +42,14 @@ impl From<TopicInfo> for TopicDescription {
             id: info.id.to_string(),
             created: info.created.to_millis_string(),
             config: info.config.into(),
+            incarnation: info.incarnation,
             start_offset: info.start_offset.0,
             end_offset: info.end_offset.0,
             offloaded_offset: info.offloaded_offset.0,
             hot_bytes: info.hot_bytes,
             cold_bytes: info.cold_bytes,
-            location: info.location,
+            location: Some(info.location).filter(|location| !location.is_empty()),
+            partitions: info.partitions.into_iter().map(Self::from).collect(),
         }
     }
 }
@@ -95,12 +63,14 @@ impl TryFrom<TopicDescription> for TopicInfo {
             id: topic.id.parse().map_err(|_| Error::invalid("the topic's id is not a hexadecimal number"))?,
             created: topic.created.parse()?,
             config: topic.config.into(),
+            incarnation: topic.incarnation,
             start_offset: Offset(topic.start_offset),
             end_offset: Offset(topic.end_offset),
             offloaded_offset: Offset(topic.offloaded_offset),
             hot_bytes: topic.hot_bytes,
             cold_bytes: topic.cold_bytes,
-            location: topic.location,
+            location: topic.location.unwrap_or_default(),
+            partitions: topic.partitions.into_iter().map(Self::try_from).collect::<Result<_>>()?,
         })
     }
 }
@@ -121,10 +91,13 @@ impl From<TopicPage> for TopicList {
     }
 }
 
-/// The Parquet files that hold exactly the records below `end_offset`, in offset order.
+/// The Parquet files that hold exactly the records from `start_offset` to `end_offset`, in offset order. On a
+/// partitioned topic they come partition by partition, and the two offsets are sums.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FileList {
     pub files: Vec<FileEntry>,
+    #[serde(default)]
+    pub start_offset: u64,
     pub end_offset: u64,
     /// No listed file is deleted before this time, unless the topic is.
     #[schema(format = DateTime)]
@@ -134,6 +107,8 @@ pub struct FileList {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FileEntry {
     pub url: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<u32>,
     pub first_offset: u64,
     pub end_offset: u64,
     pub records: u64,
@@ -142,10 +117,16 @@ pub struct FileEntry {
 
 impl From<TopicFiles> for FileList {
     fn from(list: TopicFiles) -> Self {
-        let files = list.files.into_iter().map(|FileInfo { url, first_offset, end_offset, records, bytes }| {
-            FileEntry { url, first_offset: first_offset.0, end_offset: end_offset.0, records, bytes }
-        });
-        Self { files: files.collect(), end_offset: list.end_offset.0, valid_until: list.valid_until.to_millis_string() }
+        let files =
+            list.files.into_iter().map(|FileInfo { url, partition, first_offset, end_offset, records, bytes }| {
+                FileEntry { url, partition, first_offset: first_offset.0, end_offset: end_offset.0, records, bytes }
+            });
+        Self {
+            files: files.collect(),
+            start_offset: list.start_offset.0,
+            end_offset: list.end_offset.0,
+            valid_until: list.valid_until.to_millis_string(),
+        }
     }
 }
 
@@ -153,9 +134,22 @@ impl TryFrom<FileList> for TopicFiles {
     type Error = Error;
 
     fn try_from(list: FileList) -> Result<Self> {
-        let files = list.files.into_iter().map(|FileEntry { url, first_offset, end_offset, records, bytes }| {
-            FileInfo { url, first_offset: Offset(first_offset), end_offset: Offset(end_offset), records, bytes }
-        });
-        Ok(Self { files: files.collect(), end_offset: Offset(list.end_offset), valid_until: list.valid_until.parse()? })
+        let files =
+            list.files.into_iter().map(|FileEntry { url, partition, first_offset, end_offset, records, bytes }| {
+                FileInfo {
+                    url,
+                    partition,
+                    first_offset: Offset(first_offset),
+                    end_offset: Offset(end_offset),
+                    records,
+                    bytes,
+                }
+            });
+        Ok(Self {
+            files: files.collect(),
+            start_offset: Offset(list.start_offset),
+            end_offset: Offset(list.end_offset),
+            valid_until: list.valid_until.parse()?,
+        })
     }
 }

@@ -5,15 +5,15 @@ use esker_types::{Appended, BatchBuilder, Error, ErrorCode, Offset, Producer, Re
 
 use crate::mock::{Mock, hang_up, json, refusal, refusing, topic};
 
-fn stored() -> Vec<u8> {
+pub fn stored() -> Vec<u8> {
     json(200, r#"{"first_offset":7,"count":1}"#)
 }
 
-fn numbered() -> AppendOptions {
+pub fn numbered() -> AppendOptions {
     AppendOptions { producer: Some(Producer { name: "a&b".parse().unwrap(), sequence: 4 }), idempotency_key: None }
 }
 
-async fn append(client: &Client, options: AppendOptions) -> Result<Appended> {
+pub async fn append(client: &Client, options: AppendOptions) -> Result<Appended> {
     let mut batch = BatchBuilder::default();
     batch.push(&Record::of_value(b"1")).unwrap();
     client.append(&topic(), &batch.finish(), &options).await

@@ -1,3 +1,4 @@
 mod appends;
+mod failover;
 mod mock;
 mod streams;

@@ -8,7 +8,7 @@ use futures::StreamExt;
 
 use crate::mock::{Mock, cut, error_line, json, topic, whole};
 
-fn described(id: u8) -> Vec<u8> {
+pub fn described(id: u8) -> Vec<u8> {
     let topic = serde_json::json!({
         "name": "public/default/orders", "id": id.to_string(), "created": "2026-01-01T00:00:00Z", "config": {},
         "start_offset": 0, "end_offset": 9, "offloaded_offset": 0, "hot_bytes": 0, "cold_bytes": 0, "location": "",

@@ -1,12 +1,14 @@
 //! Columns as an Arrow IPC stream, without copying the large buffers.
 
-use arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use arrow::array::{Int32Array, RecordBatch};
 use arrow::buffer::Buffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamEncoder;
 use bytes::Bytes;
-use esker_types::{Error, Result, limits};
+use esker_types::{Batch, Error, Result, envelope, limits};
 
 /// Begins every message of a stream.
 pub(crate) const CONTINUATION: [u8; 4] = [0xff; 4];
@@ -29,6 +31,17 @@ impl ArrowWriter {
     pub fn finish(self) -> Result<Vec<Bytes>> {
         self.0.finish().map(chunks).map_err(unencodable)
     }
+}
+
+/// The columns of a read: the envelope and, on a partitioned topic, the partition.
+pub(crate) fn record_columns(batch: &Batch, partition: Option<u32>) -> Result<RecordBatch> {
+    let columns = envelope::to_arrow(batch, &envelope::schema())?;
+    let Some(partition) = partition else { return Ok(columns) };
+    let (schema, mut arrays, rows) = columns.into_parts();
+    let field = Arc::new(Field::new(envelope::PARTITION, DataType::Int32, false));
+    let fields: Vec<_> = schema.fields().iter().cloned().chain([field]).collect();
+    arrays.push(Arc::new(Int32Array::from_value(partition as i32, rows)));
+    RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).map_err(unencodable)
 }
 
 fn unencodable(error: ArrowError) -> Error {

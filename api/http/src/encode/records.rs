@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use esker_types::json::is_json;
-use esker_types::{Batch, Headers, StoredRecord, Timestamp};
+use esker_types::{Batch, Headers, Position, StoredRecord, Timestamp};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -25,6 +25,8 @@ pub(crate) enum Encoding {
 #[expect(dead_code, reason = "describes for OpenAPI what `RecordWriter` writes")]
 pub(crate) struct RecordSchema {
     offset: u64,
+    /// Only on a partitioned topic.
+    partition: Option<u32>,
     #[schema(format = DateTime)]
     publish_time: String,
     key: Option<String>,
@@ -67,41 +69,52 @@ impl RecordWriter {
     }
 
     /// The records with commas between them.
-    pub fn list(&mut self, batch: &Batch, out: &mut Vec<u8>) {
+    pub fn list(&mut self, batch: &Batch, partition: Option<u32>, out: &mut Vec<u8>) {
         out.reserve(likely_bytes(batch));
         for (index, stored) in batch.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
             }
-            self.record(&stored, out);
+            self.record(&stored, partition, out);
         }
     }
 
-    pub fn lines(&mut self, batch: &Batch) -> Vec<u8> {
+    pub fn lines(&mut self, batch: &Batch, partition: Option<u32>) -> Vec<u8> {
         let mut out = Vec::with_capacity(likely_bytes(batch));
         for stored in batch {
-            self.record(&stored, &mut out);
+            self.record(&stored, partition, &mut out);
             out.push(b'\n');
         }
         out
     }
 
-    pub fn events(&mut self, batch: &Batch) -> Vec<u8> {
+    /// An event's id is its offset or, on a partitioned topic, `position` moved past it.
+    pub fn events(&mut self, batch: &Batch, partition: Option<u32>, position: &mut Position) -> Vec<u8> {
         let mut out = Vec::with_capacity(likely_bytes(batch));
         for stored in batch {
             out.extend_from_slice(b"id: ");
-            put_number(&mut out, stored.offset.0);
+            match (partition, &mut *position) {
+                (Some(partition), Position::Partitions(offsets)) => {
+                    offsets.advance(partition, stored.offset.next());
+                    out.extend_from_slice(offsets.to_string().as_bytes());
+                }
+                _ => put_number(&mut out, stored.offset.0),
+            }
             out.extend_from_slice(b"\ndata: ");
-            self.record(&stored, &mut out);
+            self.record(&stored, partition, &mut out);
             out.extend_from_slice(b"\n\n");
         }
         out
     }
 
-    fn record(&mut self, stored: &StoredRecord<'_>, out: &mut Vec<u8>) {
+    fn record(&mut self, stored: &StoredRecord<'_>, partition: Option<u32>, out: &mut Vec<u8>) {
         let record = &stored.record;
         out.extend_from_slice(b"{\"offset\":");
         put_number(out, stored.offset.0);
+        if let Some(partition) = partition {
+            out.extend_from_slice(b",\"partition\":");
+            put_number(out, partition.into());
+        }
         out.extend_from_slice(b",\"publish_time\":\"");
         out.extend_from_slice(self.publish_time.text(stored.publish_time, Timestamp::to_millis_string));
         out.push(b'"');

@@ -98,7 +98,8 @@ impl Format {
 
 /// Append records
 ///
-/// Creates the topic if it is missing. The request is stored whole or not at all.
+/// Creates the topic if it is missing. The request is stored whole or not at all; on a partitioned topic that
+/// holds for each partition's part of it.
 #[utoipa::path(post, path = "/v1/topics/{tenant}/{namespace}/{topic}/records", tag = "records",
     params(
         TopicPath,

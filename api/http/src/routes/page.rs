@@ -25,14 +25,19 @@ const PIECE_BYTES: usize = 256 * limits::KIB;
 #[expect(dead_code, reason = "describes for OpenAPI what `Page::respond` writes")]
 pub(super) struct PageSchema {
     records: Vec<RecordSchema>,
-    /// The next page's `from`: an offset, or the time asked for while that lies in the future.
+    /// The next page's `from`: an offset, or the time asked for while that lies in the future. On a partitioned
+    /// topic, an opaque string.
     next: serde_json::Value,
     /// Whether the page reaches the topic's present end, or `to`.
     caught_up: bool,
+    /// To be sent with `next` when that is an offset.
+    incarnation: u64,
 }
 
 pub(super) struct Page {
-    batches: Vec<Batch>,
+    /// Each with its partition.
+    batches: Vec<(Option<u32>, Batch)>,
+    incarnation: u64,
     next: Bookmark,
     caught_up: bool,
 }
@@ -53,13 +58,14 @@ impl Page {
     }
 
     async fn available(cursor: &mut Cursor, mut records: usize, mut bytes: usize) -> Result<Self> {
-        let mut page = Self { batches: Vec::new(), next: cursor.position(), caught_up: false };
+        let mut page =
+            Self { batches: Vec::new(), incarnation: cursor.incarnation(), next: cursor.position(), caught_up: false };
         while records > 0 && bytes > 0 && !page.caught_up {
             let is_first = page.batches.is_empty();
             match cursor.next(Budget { records, bytes }).await {
                 Ok(Some(batch)) if is_first || batch.byte_len() <= bytes => {
                     (records, bytes) = (records.saturating_sub(batch.len()), bytes.saturating_sub(batch.byte_len()));
-                    page.batches.push(batch);
+                    page.batches.push((cursor.partition(), batch));
                     page.caught_up = cursor.caught_up() || cursor.finished();
                 }
                 Ok(None) => page.caught_up = true,
@@ -73,17 +79,20 @@ impl Page {
     }
 
     pub fn respond(self, encoding: Encoding) -> Response {
-        let is_small = self.batches.iter().map(Batch::byte_len).sum::<usize>() <= PIECE_BYTES
-            && self.batches.iter().map(Batch::len).sum::<usize>() <= PIECE_RECORDS;
+        let is_small = self.batches.iter().map(|(_, batch)| batch.byte_len()).sum::<usize>() <= PIECE_BYTES
+            && self.batches.iter().map(|(_, batch)| batch.len()).sum::<usize>() <= PIECE_RECORDS;
         let mut end = b"],\"next\":".to_vec();
         put_json(&mut end, &self.next);
-        end.extend_from_slice(format!(",\"caught_up\":{}}}", self.caught_up).as_bytes());
+        let Self { caught_up, incarnation, .. } = self;
+        end.extend_from_slice(format!(",\"caught_up\":{caught_up},\"incarnation\":{incarnation}}}").as_bytes());
 
         let mut writer = RecordWriter::new(encoding);
-        let pieces = self.batches.into_iter().flat_map(|batch| batch.chunks(PIECE_RECORDS, PIECE_BYTES));
-        let records = pieces.enumerate().map(move |(index, batch)| {
+        let pieces = self.batches.into_iter().flat_map(|(partition, batch)| {
+            batch.chunks(PIECE_RECORDS, PIECE_BYTES).map(move |piece| (partition, piece))
+        });
+        let records = pieces.enumerate().map(move |(index, (partition, batch))| {
             let mut out = if index > 0 { vec![b','] } else { Vec::new() };
-            writer.list(&batch, &mut out);
+            writer.list(&batch, partition, &mut out);
             out
         });
         let parts = [b"{\"records\":[".to_vec()].into_iter().chain(records).chain([end]);

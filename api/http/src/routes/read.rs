@@ -3,23 +3,22 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use esker_broker::{Budget, Cursor};
-use esker_client::wire::POSITION_HEADER;
 use esker_client::wire::media::{ARROW, EVENTS, JSON, NDJSON};
+use esker_client::wire::{INCARNATION_HEADER, POSITION_HEADER};
 use esker_types::units::{parse_duration, parse_size};
-use esker_types::{Batch, Error, Position, Result, envelope, limits};
+use esker_types::{Batch, Error, Position, Result, limits};
 use futures::Stream;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::Shared;
 use super::page::{Page, PageSchema};
-use crate::encode::arrow::ArrowWriter;
+use crate::encode::arrow::{ArrowWriter, record_columns};
 use crate::encode::records::{Encoding, RecordSchema, RecordWriter};
 use crate::encode::stream;
 use crate::failure::{Answer, quoted};
@@ -39,8 +38,10 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct ReadParams {
-    /// Where to start: `earliest` (the default), `latest`, an offset, or an RFC 3339 time.
+    /// Where to start: `earliest` (the default), `latest`, an offset, an RFC 3339 time, or an earlier `next`.
     from: Option<String>,
+    /// The `incarnation` that came with the offset in `from`, so that a restore since then is noticed.
+    incarnation: Option<u64>,
     /// The position before which to stop.
     to: Option<String>,
     /// The most records to give. For a page the default is 1000 and the cap 100000; a stream has neither.
@@ -70,11 +71,14 @@ enum Streamed {
     params(
         TopicPath,
         ReadParams,
-        ("Last-Event-ID" = Option<u64>, Header, description = "Event stream: resume after this offset."),
+        ("Last-Event-ID" = Option<String>, Header, description = "Event stream: resume after this event."),
     ),
     responses(
-        (status = 200, description = "Records in offset order",
-            headers(("Esker-Position" = String, description = "Stream: the position that `from` resolved to.")),
+        (status = 200, description = "Records in offset order, within each partition",
+            headers(
+                ("Esker-Position" = String, description = "Stream: the position that `from` resolved to."),
+                ("Esker-Incarnation" = u64, description = "Stream: how many times the cluster has been restored."),
+            ),
             content(
                 (PageSchema = "application/json"),
                 (RecordSchema = "application/x-ndjson"),
@@ -83,7 +87,7 @@ enum Streamed {
             )),
         (status = 404, description = "No such topic"),
         (status = 406, description = "No type in Accept is on offer"),
-        (status = 416, description = "The offset is outside the topic"),
+        (status = 416, description = "The offset has expired, is past the end, or was undone by a restore"),
     ))]
 pub(super) async fn read(
     State(server): Shared,
@@ -108,7 +112,7 @@ pub(super) async fn read(
             return Err(Error::invalid(format!("follow needs a stream: {advice}")).into());
         }
         let (budget, wait) = params.page_bounds()?;
-        let cursor = server.unless_stopping(server.broker.cursor(&topic, from, to)).await?;
+        let cursor = server.unless_stopping(server.broker.resume(&topic, from, to, params.incarnation)).await?;
         return Ok(Page::gather(&server, cursor, budget, wait).await?.respond(encoding));
     };
 
@@ -119,8 +123,10 @@ pub(super) async fn read(
         from = after_last_event(&headers)?.unwrap_or(from);
     }
     let to = if follow { to } else { to.or(Some(Position::Latest)) };
-    let cursor = server.unless_stopping(server.broker.cursor(&topic, from, to)).await?;
-    let start = cursor.position().to_string();
+    let from_latest = from == Position::Latest;
+    let cursor = server.unless_stopping(server.broker.resume(&topic, from, to, params.incarnation)).await?;
+    let start = cursor.position().0;
+    let headers = [(POSITION_HEADER, start.to_string()), (INCARNATION_HEADER, cursor.incarnation().to_string())];
     let mut source = Source { cursor, follow, left: params.limit.map_or(usize::MAX, NonZeroUsize::get), ahead: None };
     // While the status is unsent, a failure can still be a proper one.
     source.ahead = server.unless_stopping(source.read()).await?;
@@ -130,11 +136,15 @@ pub(super) async fn read(
         Streamed::Arrow => stream::respond(server, media_type, columns(source)),
         Streamed::Events => {
             // Without an id, a browser that reconnects before the first record would skip to a newer `latest`.
-            let id = start.parse::<u64>().ok().filter(|_| from == Position::Latest).and_then(|end| end.checked_sub(1));
-            stream::respond(server, media_type, events(source, encoding, id))
+            let id = match &start {
+                Position::Offset(end) if from_latest => end.0.checked_sub(1).map(|last| last.to_string()),
+                Position::Partitions(offsets) => Some(offsets.to_string()),
+                _ => None,
+            };
+            stream::respond(server, media_type, events(source, encoding, id, start))
         }
     };
-    Ok(([(POSITION_HEADER, start)], response).into_response())
+    Ok((headers, response).into_response())
 }
 
 impl ReadParams {
@@ -153,7 +163,8 @@ fn after_last_event(headers: &HeaderMap) -> Result<Option<Position>> {
     let Some(id) = single_header(headers, "last-event-id")?.filter(|id| !id.is_empty()) else { return Ok(None) };
     match id.parse() {
         Ok(Position::Offset(offset)) => Ok(Some(Position::Offset(offset.next()))),
-        _ => Err(Error::invalid(format!("Last-Event-ID: {} is not an offset", quoted(id)))),
+        Ok(position @ Position::Partitions(_)) => Ok(Some(position)),
+        _ => Err(Error::invalid(format!("Last-Event-ID: {} is not an offset, nor another event's id", quoted(id)))),
     }
 }
 
@@ -190,12 +201,17 @@ fn lines(mut source: Source, encoding: Encoding) -> impl Stream<Item = Result<Ve
     async_stream::try_stream! {
         let mut writer = RecordWriter::new(encoding);
         while let Some(batch) = source.next().await? {
-            yield vec![writer.lines(&batch).into()];
+            yield vec![writer.lines(&batch, source.cursor.partition()).into()];
         }
     }
 }
 
-fn events(mut source: Source, encoding: Encoding, id: Option<u64>) -> impl Stream<Item = Result<Vec<Bytes>>> {
+fn events(
+    mut source: Source,
+    encoding: Encoding,
+    id: Option<String>,
+    mut position: Position,
+) -> impl Stream<Item = Result<Vec<Bytes>>> {
     const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
     async_stream::try_stream! {
         let mut writer = RecordWriter::new(encoding);
@@ -206,7 +222,7 @@ fn events(mut source: Source, encoding: Encoding, id: Option<u64>) -> impl Strea
             match tokio::time::timeout(KEEP_ALIVE, source.next()).await {
                 Ok(batch) => {
                     let Some(batch) = batch? else { break };
-                    yield vec![writer.events(&batch).into()];
+                    yield vec![writer.events(&batch, source.cursor.partition(), &mut position).into()];
                 }
                 Err(_) => yield vec![COMMENT],
             }
@@ -216,14 +232,14 @@ fn events(mut source: Source, encoding: Encoding, id: Option<u64>) -> impl Strea
 
 fn columns(mut source: Source) -> impl Stream<Item = Result<Vec<Bytes>>> {
     async_stream::try_stream! {
-        let schema = envelope::schema();
-        let mut writer = ArrowWriter::new(&schema)?;
+        let empty = record_columns(&Batch::default(), source.cursor.partition())?;
+        let mut writer = ArrowWriter::new(&empty.schema())?;
         if source.follow && source.ahead.is_none() {
             // Readers block until they have the schema, which leaves only with a batch.
-            yield writer.write(&RecordBatch::new_empty(schema.clone()))?;
+            yield writer.write(&empty)?;
         }
         while let Some(batch) = source.next().await? {
-            yield writer.write(&envelope::to_arrow(&batch, &schema)?)?;
+            yield writer.write(&record_columns(&batch, source.cursor.partition())?)?;
         }
         yield writer.finish()?;
     }

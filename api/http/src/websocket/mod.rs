@@ -40,8 +40,10 @@ pub(crate) enum FrameFormat {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(crate) struct SocketParams {
-    /// Also read, from `earliest`, `latest`, an offset or an RFC 3339 time.
+    /// Also read, from `earliest`, `latest`, an offset, an RFC 3339 time, or an earlier `next`.
     from: Option<String>,
+    /// The `incarnation` that came with the offset in `from`, so that a restore since then is noticed.
+    incarnation: Option<u64>,
     /// How many records may be sent before the first `credit` frame. Default 1000.
     credit: Option<u64>,
     encoding: Option<Encoding>,
@@ -58,7 +60,7 @@ pub(crate) struct SocketParams {
         (status = 101, description = "The WebSocket is open"),
         (status = 403, description = "The request comes from another site's page"),
         (status = 404, description = "`from` was given and there is no such topic"),
-        (status = 416, description = "The offset is outside the topic"),
+        (status = 416, description = "The offset has expired, is past the end, or was undone by a restore"),
     ))]
 pub(crate) async fn websocket(
     State(server): Shared,
@@ -71,13 +73,16 @@ pub(crate) async fn websocket(
     check_origin(&headers)?;
     let (granted, reader) = match position("from", params.from.as_deref())? {
         Some(from) => {
-            let cursor = server.unless_stopping(server.broker.cursor(&topic, from, None)).await?;
+            let cursor = server.unless_stopping(server.broker.resume(&topic, from, None, params.incarnation)).await?;
             let (granted, credit) = watch::channel(params.credit.unwrap_or(DEFAULT_CREDIT));
             let writer = RecordWriter::new(params.encoding.unwrap_or_default());
             (Some(granted), Some(Reader { cursor, credit, sent: 0, writer, format: params.format.unwrap_or_default() }))
         }
         None if params.credit.is_some() || params.encoding.is_some() || params.format.is_some() => {
             return Err(Error::invalid("credit, encoding and format apply to reading: add from").into());
+        }
+        None if params.incarnation.is_some() => {
+            return Err(Error::invalid("incarnation applies to reading: add from").into());
         }
         None => (None, None),
     };

@@ -1,12 +1,14 @@
 //! Sends answers in order, and records as credit allows. One frame is held at a time.
 
+use std::collections::HashMap;
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::ws::{CloseCode, CloseFrame, Message, WebSocket, close_code};
 use bytes::Bytes;
 use esker_broker::{Budget, Cursor};
-use esker_types::{Batch, Error, Result, envelope, limits};
+use esker_types::{Batch, Error, Result, limits};
 use futures::SinkExt;
 use futures::future::BoxFuture;
 use futures::stream::SplitSink;
@@ -14,7 +16,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::{FrameFormat, frames};
-use crate::encode::arrow::ArrowWriter;
+use crate::encode::arrow::{ArrowWriter, record_columns};
+use crate::encode::put_json;
 use crate::encode::records::RecordWriter;
 
 /// Keeps a frame well under the 1 MiB that many clients accept by default, unless one record is larger.
@@ -60,16 +63,22 @@ impl Reader {
     }
 
     fn frame(&mut self, batch: &Batch) -> Result<Message> {
+        let (partition, next, incarnation) =
+            (self.cursor.partition(), self.cursor.position(), self.cursor.incarnation());
         if self.format == FrameFormat::Arrow {
-            let schema = envelope::schema();
-            let mut writer = ArrowWriter::new(&schema)?;
-            let mut chunks = writer.write(&envelope::to_arrow(batch, &schema)?)?;
+            let columns = record_columns(batch, partition)?;
+            let metadata = [("esker.next", next.to_string()), ("esker.incarnation", incarnation.to_string())];
+            let metadata: HashMap<_, _> = metadata.map(|(key, value)| (key.to_owned(), value)).into();
+            let mut writer = ArrowWriter::new(&Arc::new((*columns.schema()).clone().with_metadata(metadata)))?;
+            let mut chunks = writer.write(&columns)?;
             chunks.extend(writer.finish()?);
             return Ok(Message::binary(chunks.concat()));
         }
         let mut out = b"{\"type\":\"records\",\"records\":[".to_vec();
-        self.writer.list(batch, &mut out);
-        out.extend_from_slice(b"]}");
+        self.writer.list(batch, partition, &mut out);
+        out.extend_from_slice(b"],\"next\":");
+        put_json(&mut out, &next);
+        out.extend_from_slice(format!(",\"incarnation\":{incarnation}}}").as_bytes());
         String::from_utf8(out).map(Message::text).map_err(|_| Error::internal("a record's JSON is not UTF-8"))
     }
 }

@@ -3,6 +3,7 @@
 mod append;
 mod arrow_input;
 mod node;
+mod partitions;
 mod read;
 mod refusals;
 mod shutdown;

@@ -8,8 +8,8 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use async_trait::async_trait;
+use esker_broker::NodeConfig;
 use esker_broker::query::{QueryEngine, QueryResult, Tables};
-use esker_broker::{Node, NodeConfig};
 use esker_client::wire::media;
 use esker_http::Api;
 use esker_types::{Error, Result};
@@ -43,7 +43,7 @@ impl<F: Fn(&str) -> Result<QueryResult> + Send + Sync> QueryEngine for Engine<F>
 pub struct Node {
     pub address: SocketAddr,
     pub shutdown: CancellationToken,
-    pub standalone: Node,
+    pub standalone: esker_broker::Node,
     pub serving: JoinHandle<std::io::Result<()>>,
     client: reqwest::Client,
     _dir: TempDir,
@@ -56,7 +56,7 @@ impl Node {
 
     pub async fn with_engine(engine: impl Fn(&str) -> Result<QueryResult> + Send + Sync + 'static) -> Self {
         let dir = TempDir::new().unwrap();
-        let standalone = Node::standalone(NodeConfig::new(dir.path())).await.unwrap();
+        let standalone = esker_broker::Node::standalone(NodeConfig::new(dir.path())).await.unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
         let api = Api {

@@ -21,6 +21,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use esker_cold::ColdReader;
 use esker_cold::columns::ShownField;
 use esker_cold::query::{TablePart, TableSnapshot};
+use esker_types::envelope::PARTITION;
 use esker_types::{ColumnPolicy, Result, TopicName, envelope, limits};
 
 use crate::errors;
@@ -32,8 +33,6 @@ use predicate::Predicate;
 
 pub(crate) const BATCH_ROWS: usize = 8192;
 pub(crate) const BATCH_BYTES: usize = limits::MIB;
-
-const PARTITION: &str = "_partition";
 
 #[derive(Clone)]
 pub(crate) struct ScanResources {
@@ -79,7 +78,7 @@ impl TopicTable {
         // Field ids mean nothing to a query, and DataFusion refuses to mix columns whose metadata differs.
         let plain = |field: &Arc<Field>| Field::new(field.name(), field.data_type().clone(), field.is_nullable());
         let mut fields: Vec<_> = envelope::schema().fields().iter().map(plain).collect();
-        if snapshot.parts.len() > 1 {
+        if snapshot.parts.iter().any(|part| part.partition.is_some()) {
             fields.push(Field::new(PARTITION, DataType::Int32, false));
         }
         fields.extend(typed.iter().map(ShownField::field));

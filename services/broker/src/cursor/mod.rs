@@ -1,18 +1,19 @@
 //! The one way to read a topic, whichever tier its records are in.
 
+mod interleaved;
+mod single;
 mod topic_reader;
 
 use std::fmt;
-use std::ops::Range;
 
-use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, Timestamp, TopicName};
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use esker_types::{Batch, Error, Position, Result, TopicName};
 use serde::{Serialize, Serializer};
 
+use self::interleaved::Interleaved;
+use self::single::Single;
 pub(crate) use self::topic_reader::TopicReader;
-use crate::shard::Resolved;
-use crate::{Broker, calls};
+use crate::Broker;
+use crate::shard::is_partitioned;
 
 /// The most that one call gives, except that it gives at least one record.
 #[derive(Clone, Copy, Debug)]
@@ -22,8 +23,8 @@ pub struct Budget {
 }
 
 /// Where a cursor would go on. As text it is a position; as JSON, a number if it is an offset.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bookmark(Position);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bookmark(pub Position);
 
 impl fmt::Display for Bookmark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,113 +34,95 @@ impl fmt::Display for Bookmark {
 
 impl Serialize for Bookmark {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.0 {
+        match &self.0 {
             Position::Offset(offset) => serializer.serialize_u64(offset.0),
-            other => serializer.collect_str(&other),
+            other => serializer.collect_str(other),
         }
     }
+}
+
+enum Over {
+    Topic(Box<Single>),
+    Partitions(Box<Interleaved>),
 }
 
 pub struct Cursor {
-    reader: TopicReader,
-    /// What is left to give to the caller.
-    offsets: Range<Offset>,
-    /// Bounds that lay in the future when the cursor was opened, so that no offset stood for them yet.
-    from_time: Option<Timestamp>,
-    to_time: Option<Timestamp>,
-    buffered: Batch,
-    // In a mutex only so that a cursor is `Sync`; it is never locked.
-    stream: parking_lot::Mutex<Option<BoxStream<'static, Result<Batch>>>>,
-}
-
-fn future_time(position: Position, resolved: &Resolved) -> Option<Timestamp> {
-    match position {
-        Position::Time(time) if resolved.offset == resolved.end_offset && time > Timestamp::now() => Some(time),
-        _ => None,
-    }
+    over: Over,
+    incarnation: u64,
 }
 
 impl Cursor {
-    pub(crate) async fn open(broker: &Broker, name: &TopicName, from: Position, to: Option<Position>) -> Result<Self> {
-        let start =
-            broker.router.call(name.slot(), calls::Resolve { name: name.clone(), topic: None, position: from }).await?;
-        let Resolved { offset, start_offset, end_offset, .. } = start;
-        if !(start_offset..=end_offset).contains(&offset) {
-            let message =
-                format!("offset {offset} is out of range: {name} starts at {start_offset} and ends at {end_offset}");
-            let error = Error::new(ErrorCode::OffsetOutOfRange, message);
-            return Err(error.with("start_offset", start_offset.0).with("end_offset", end_offset.0));
+    pub(crate) async fn open(
+        broker: &Broker,
+        name: &TopicName,
+        from: Position,
+        to: Option<Position>,
+        seen_in: Option<u64>,
+    ) -> Result<Self> {
+        let incarnation = broker.context.incarnation;
+        let carried = if let Position::Partitions(position) = &from { Some(position.incarnation) } else { None };
+        if let Some(later) = seen_in.max(carried).filter(|seen_in| *seen_in > incarnation) {
+            let message = format!("incarnation {later} is not of this cluster, which is in incarnation {incarnation}");
+            return Err(Error::invalid(message));
         }
-        let reader = TopicReader::new(broker, name, start.topic, end_offset);
-        let (end, to_time) = match to {
-            None => (Offset::MAX, None),
-            Some(Position::Latest) => (end_offset, None),
-            Some(Position::Offset(end)) => (end, None),
-            Some(position) => {
-                let resolved = reader.resolve(position).await?;
-                future_time(position, &resolved).map_or((resolved.offset, None), |time| (Offset::MAX, Some(time)))
+        let over = match Single::open(broker, name, from.clone(), to.clone(), seen_in).await {
+            Err(error) if is_partitioned(&error) => {
+                Over::Partitions(Box::new(Interleaved::open(broker, name, from, to).await?))
             }
+            single => Over::Topic(Box::new(single?)),
         };
-        let from_time = future_time(from, &start);
-        Ok(Self { reader, offsets: offset..end, from_time, to_time, buffered: Batch::default(), stream: None.into() })
+        Ok(Self { over, incarnation })
     }
 
-    /// The next records, or `None` when it has caught up or finished. It never waits for new ones.
+    /// The next records, all of one partition, or `None` when it has caught up or finished. It never waits for
+    /// new ones.
     ///
     /// Cancel-safe, and after an error it can be called again.
     pub async fn next(&mut self, budget: Budget) -> Result<Option<Batch>> {
-        while self.buffered.is_empty() {
-            if self.finished() {
-                return Ok(None);
-            }
-            let stream = self.stream.get_mut();
-            match stream.get_or_insert_with(|| self.reader.stream(self.offsets.clone())).next().await {
-                Some(Ok(batch)) => self.buffer(batch),
-                ended => {
-                    *stream = None;
-                    return ended.transpose();
-                }
-            }
+        match &mut self.over {
+            Over::Topic(cursor) => cursor.next(budget).await,
+            Over::Partitions(cursor) => cursor.next(budget).await,
         }
-        let batch = self.buffered.take(budget.records, budget.bytes);
-        self.offsets.start = batch.end_offset();
-        Ok(Some(batch))
     }
 
-    fn buffer(&mut self, mut batch: Batch) {
-        if let Some(from) = self.from_time {
-            let early = batch.take_while(|stored, _| stored.publish_time < from);
-            self.offsets.start = self.offsets.start.max(early.end_offset());
-            self.from_time = self.from_time.filter(|_| batch.is_empty());
-        }
-        self.buffered = match self.to_time {
-            Some(to) => {
-                let in_time = batch.take_while(|stored, _| stored.publish_time < to);
-                if !batch.is_empty() {
-                    self.offsets.end = in_time.end_offset();
-                }
-                in_time
-            }
-            None => batch,
-        };
+    /// On a partitioned topic, the partition of the records that it gave last.
+    pub fn partition(&self) -> Option<u32> {
+        if let Over::Partitions(cursor) = &self.over { Some(cursor.partition()) } else { None }
     }
 
     /// Until there may be more to read, or the cursor has finished. Cancel-safe.
     pub async fn wait(&mut self) -> Result<()> {
-        if self.finished() { Ok(()) } else { self.reader.wait_past(self.offsets.start).await }
+        match &mut self.over {
+            Over::Topic(cursor) => cursor.wait().await,
+            Over::Partitions(cursor) => cursor.wait().await,
+        }
     }
 
     pub fn position(&self) -> Bookmark {
-        Bookmark(self.from_time.map_or(Position::Offset(self.offsets.start), Position::Time))
+        Bookmark(match &self.over {
+            Over::Topic(cursor) => cursor.position(),
+            Over::Partitions(cursor) => cursor.position(),
+        })
+    }
+
+    /// How many times the cluster has been restored. An offset means the same record only within one incarnation.
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation
     }
 
     /// Whether it has given everything that the topic held when its owner last answered.
     pub fn caught_up(&self) -> bool {
-        self.offsets.start >= self.reader.known_end()
+        match &self.over {
+            Over::Topic(cursor) => cursor.caught_up(),
+            Over::Partitions(cursor) => cursor.caught_up(),
+        }
     }
 
     /// Whether it has reached `to`.
     pub fn finished(&self) -> bool {
-        self.offsets.is_empty()
+        match &self.over {
+            Over::Topic(cursor) => cursor.finished(),
+            Over::Partitions(cursor) => cursor.finished(),
+        }
     }
 }

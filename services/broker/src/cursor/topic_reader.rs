@@ -32,11 +32,31 @@ pub(crate) struct TopicReader {
     name: TopicName,
     topic: TopicRef,
     known_end: Arc<AtomicU64>,
+    of_snapshot: bool,
 }
 
 impl TopicReader {
     pub(crate) fn new(broker: &Broker, name: &TopicName, topic: TopicRef, end: Offset) -> Self {
-        Self { broker: broker.clone(), name: name.clone(), topic, known_end: Arc::new(end.0.into()) }
+        Self {
+            broker: broker.clone(),
+            name: name.clone(),
+            topic,
+            known_end: Arc::new(end.0.into()),
+            of_snapshot: false,
+        }
+    }
+
+    /// For a query, which sees the topic as it was: records that expire meanwhile do not fail it.
+    pub(crate) fn of_snapshot(self) -> Self {
+        Self { of_snapshot: true, ..self }
+    }
+
+    pub(super) fn name(&self) -> &TopicName {
+        &self.name
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.broker.context.now()
     }
 
     /// The topic's end when the owner last answered.
@@ -69,7 +89,7 @@ impl TopicReader {
             let mut unreadable: Option<(ColdRun, Error)> = None;
             while !offsets.is_empty() {
                 let (name, topic) = (reader.name.clone(), reader.topic);
-                let call = calls::Fetch { name, topic, offsets: offsets.clone(), max_bytes };
+                let call = calls::Fetch { name, topic, offsets: offsets.clone(), max_bytes, of_snapshot: reader.of_snapshot };
                 let fetched = reader.broker.router.call(topic.slot, call).await?;
                 reader.note_end(fetched.end_offset);
                 max_bytes = (2 * max_bytes).min(LARGEST_FETCH_BYTES);

@@ -7,14 +7,16 @@ use esker_types::{
 use super::Shard;
 use super::draft::{Draft, Sequenced, Step};
 use super::entry::RunHeader;
+use super::parents::partitioned;
 use crate::Append;
+use crate::state::partition_rows::TopicKind;
 use crate::state::row::Change;
 use crate::state::rows::{IdempotentAnswer, ProducerRow, SequenceRun, TopicHead};
 
 /// A reader fetches and checksums a whole run to get at one record of it.
 const RUN_BYTES: usize = 512 * limits::KIB;
 /// Kafka's clients keep up to five requests in flight; this covers their retries with room to spare.
-const RECENT_RUNS: usize = 8;
+pub(super) const RECENT_RUNS: usize = 8;
 
 /// An append with the per-byte work done, so that none of it happens under the shard's lock.
 pub(crate) struct PreparedAppend {
@@ -30,23 +32,25 @@ impl PreparedAppend {
     pub(crate) fn new(append: Append) -> Result<Self> {
         let Append { batch, producer, idempotency_key } = append;
         if batch.is_empty() {
-            return Err(Error::invalid("the request holds no records"));
+            return Err(no_records());
         }
         if batch.byte_len() > 2 * limits::REQUEST_BYTES {
             return Err(Error::too_large("the records are larger than one request may be"));
         }
         let count = batch.len() as u64;
-        let idempotency = idempotency_key.map(|key| (key, twox_hash::XxHash3_64::oneshot(batch.body())));
+        let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
         let pieces = batch.chunks(usize::MAX, RUN_BYTES).map(with_checksum).collect();
         Ok(Self { pieces, count, producer, idempotency })
     }
 
     fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, now: Timestamp) -> Step<Appended> {
-        let head_key = TopicHead::key(name);
-        let existing = draft.get(&head_key)?;
+        let existing = draft.get(&TopicHead::key(name))?;
         // A new topic has a new id, so none of its other rows can exist.
         let is_new = existing.is_none();
-        let mut head = existing.unwrap_or_else(|| TopicHead::create(name, now));
+        let head = existing.unwrap_or_else(|| TopicHead::create(name, now));
+        if let TopicKind::Parent(_) = head.kind {
+            return Err(partitioned(name).into());
+        }
 
         if let Some((key, fingerprint)) = &self.idempotency
             && !is_new
@@ -55,7 +59,7 @@ impl PreparedAppend {
             return Ok(repeated(key, &first, *fingerprint)?);
         }
 
-        let mut answer = Appended { first_offset: Some(head.end_offset), count: self.count, duplicates: 0 };
+        let mut answer = Appended { first_offset: Some(head.end_offset), count: self.count, ..Appended::default() };
         if let Some(producer) = &self.producer {
             let key = head.topic.producer(&producer.name);
             let mut row = if is_new { None } else { draft.get(&key)? }.unwrap_or_default();
@@ -69,21 +73,36 @@ impl PreparedAppend {
             }
         }
 
+        let topic = head.topic;
         if answer.duplicates < self.count {
-            head.last_publish_time = head.last_publish_time.max(now);
-            self.add_runs(draft, &mut head, answer.duplicates);
-            draft.change(head_key.put(&head)?);
+            self.store(draft, name, head, answer.duplicates, now)?;
         }
         if let Some((key, fingerprint)) = &self.idempotency {
             let expires = now.plus(limits::IDEMPOTENCY_WINDOW);
             let Appended { first_offset, count, .. } = answer;
             let row = IdempotentAnswer { first_offset, count, fingerprint: *fingerprint, expires };
-            draft.change(Change { expires: Some(expires), ..head.topic.idempotent(key).put(&row)? });
+            draft.change(Change { expires: Some(expires), ..topic.idempotent(key).put(&row)? });
         }
         Ok(answer)
     }
 
     /// Adds every record but the first `skipped`, and moves the topic's end past them.
+    pub(super) fn store(
+        &self,
+        draft: &mut Draft<'_>,
+        name: &TopicName,
+        mut head: TopicHead,
+        skipped: u64,
+        now: Timestamp,
+    ) -> Step<()> {
+        head.enter(draft.incarnation());
+        head.last_publish_time = head.last_publish_time.max(now);
+        self.add_runs(draft, &mut head, skipped);
+        draft.expect_expiry(name, &mut head, now)?;
+        draft.change(TopicHead::key(name).put(&head)?);
+        Ok(())
+    }
+
     fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, skipped: u64) {
         for (piece, checksum) in self.pieces.iter().filter(|(piece, _)| piece.end_offset().0 > skipped) {
             // Until it is stamped, a record's offset is its index in the request.
@@ -113,23 +132,37 @@ fn with_checksum(piece: Batch) -> (Batch, u32) {
     (piece, checksum)
 }
 
+/// Tells a retry from another request with the same idempotency key.
+pub(crate) fn fingerprint(batch: &Batch) -> u64 {
+    twox_hash::XxHash3_64::oneshot(batch.body())
+}
+
+pub(crate) fn no_records() -> Error {
+    Error::invalid("the request holds no records")
+}
+
+pub(super) fn key_conflict(key: &IdempotencyKey) -> Error {
+    let message = format!("idempotency key {:?} was used for other records; give each request its own", key.as_str());
+    Error::new(ErrorCode::IdempotencyConflict, message)
+}
+
+pub(super) fn sequence_gap(producer: &Producer, expected: u64) -> Error {
+    let (name, sent) = (producer.name.as_str(), producer.sequence);
+    let message = format!("producer {name:?} sent sequence {sent}, but {expected} is the next expected");
+    Error::new(ErrorCode::SequenceGap, message).with("expected_sequence", expected)
+}
+
 fn repeated(key: &IdempotencyKey, first: &IdempotentAnswer, fingerprint: u64) -> Result<Appended> {
     if first.fingerprint != fingerprint {
-        let message =
-            format!("idempotency key {:?} was used for other records; give each request its own", key.as_str());
-        return Err(Error::new(ErrorCode::IdempotencyConflict, message));
+        return Err(key_conflict(key));
     }
-    Ok(Appended { first_offset: first.first_offset, count: first.count, duplicates: first.count })
+    Ok(Appended { first_offset: first.first_offset, count: first.count, duplicates: first.count, results: Vec::new() })
 }
 
 impl ProducerRow {
     /// How many records from `producer.sequence` on are stored already.
     fn already_stored(&self, producer: &Producer) -> Result<u64> {
-        self.next_sequence.checked_sub(producer.sequence).ok_or_else(|| {
-            let (name, sent, expected) = (producer.name.as_str(), producer.sequence, self.next_sequence);
-            let message = format!("producer {name:?} sent sequence {sent}, but {expected} is the next expected");
-            Error::new(ErrorCode::SequenceGap, message).with("expected_sequence", expected)
-        })
+        self.next_sequence.checked_sub(producer.sequence).ok_or_else(|| sequence_gap(producer, self.next_sequence))
     }
 
     fn offset_of(&self, sequence: u64) -> Option<Offset> {

@@ -67,6 +67,10 @@ impl Draft<'_> {
         self.memory.row(key, View::Sequenced)
     }
 
+    pub(super) fn incarnation(&self) -> u64 {
+        self.memory.context.incarnation
+    }
+
     pub(super) fn change(&mut self, change: Change) {
         self.header.changes.push(change);
     }
@@ -142,6 +146,11 @@ impl Shard {
             Ok(Sequenced { answer, settled })
         });
         sequenced.await.inspect(|_| self.writer_wakeup.notify_one())
+    }
+
+    /// Sequences what `logic` drafts, and answers once that is durable.
+    pub(super) async fn decide<T>(&self, logic: impl FnMut(&mut Draft<'_>) -> Step<T>) -> Result<T> {
+        self.sequence(logic).await?.durable().await
     }
 
     /// Succeeds only if no other broker had taken the shard when it was called: the bookies would refuse.

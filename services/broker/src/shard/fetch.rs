@@ -4,26 +4,18 @@ use std::ops::Range;
 use std::time::Duration;
 
 use esker_bookie::{HotRun, read_runs};
-use esker_cold::{ColdRun, Columns};
+use esker_cold::{ColdRun, Columns, FileKind};
 use esker_types::{Batch, ColumnPolicy, Error, ErrorCode, Offset, Position, Result, Timestamp, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Shard;
+use super::{Resolved, Shard};
 use crate::roster::Member;
-use crate::state::rows::TopicRef;
+use crate::state::rows::{TopicHead, TopicRef};
 
 /// Cold runs given to a cursor at once: enough to prefetch across files.
 const RUNS_PER_FETCH: usize = 8;
 const RUNS_PER_SEEK_STEP: usize = 256;
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Resolved {
-    pub topic: TopicRef,
-    pub offset: Offset,
-    pub start_offset: Offset,
-    pub end_offset: Offset,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Fetched {
@@ -65,36 +57,41 @@ impl Shard {
         &self,
         name: &TopicName,
         known: Option<TopicRef>,
-        position: Position,
+        position: &Position,
     ) -> Result<Resolved> {
         let (mut resolved, hot_start) = self
             .inspect(|memory| {
                 let head = if let Some(topic) = known { memory.head_of(name, topic) } else { memory.head(name) }?;
-                let (topic, start_offset, end_offset) = (head.topic, Offset(0), head.end_offset);
-                let offset = match position {
+                let (topic, start_offset, end_offset) = (head.topic, head.start_offset, head.end_offset);
+                let offset = match *position {
                     Position::Earliest => start_offset,
                     Position::Latest => end_offset,
                     Position::Offset(offset) => offset,
-                    Position::Time(time) => memory.hot.offset_at(topic.id, time).unwrap_or(end_offset),
+                    Position::Time(time) => {
+                        memory.hot.offset_at(topic.id, time).unwrap_or(end_offset).max(start_offset)
+                    }
+                    Position::Partitions(_) => {
+                        return Err(Error::invalid(format!(
+                            "the position is in a partitioned topic, which {name} is not"
+                        ))
+                        .into());
+                    }
                 };
-                Ok((
-                    Resolved { topic, offset, start_offset, end_offset },
-                    memory.hot.start(topic.id).unwrap_or(end_offset),
-                ))
+                let hot_start = memory.hot.start(topic.id).unwrap_or(end_offset);
+                Ok((Resolved::new(head, offset, self.context.incarnation), hot_start))
             })
             .await?;
-        if let Position::Time(time) = position
+        if let Position::Time(time) = *position
             && resolved.offset == hot_start
             && hot_start > resolved.start_offset
-            && let Some(offset) = self.cold_offset_at(resolved.topic, time).await?
+            && let Some(offset) = self.cold_offset_at(resolved.topic, resolved.start_offset, time).await?
         {
             resolved.offset = offset.clamp(resolved.start_offset, hot_start);
         }
         Ok(resolved)
     }
 
-    async fn cold_offset_at(&self, topic: TopicRef, time: Timestamp) -> Result<Option<Offset>> {
-        let mut from = Offset(0);
+    async fn cold_offset_at(&self, topic: TopicRef, mut from: Offset, time: Timestamp) -> Result<Option<Offset>> {
         loop {
             let runs = self.checkpoint.scan(topic.runs_from(from), RUNS_PER_SEEK_STEP).await?;
             match (runs.iter().find(|run| run.last_publish_time >= time), runs.last()) {
@@ -113,18 +110,28 @@ impl Shard {
         Ok(self.checkpoint.get(&topic.run(run.offsets.end)).await?.as_ref() != Some(run))
     }
 
-    /// About `max_bytes` of hot records from `offsets.start` on, or the cold runs that hold them.
+    /// About `max_bytes` of hot records from `offsets.start` on, or the cold runs that hold them. A snapshot
+    /// also gets records that have expired since it was taken, for as long as they are stored.
     pub(crate) async fn fetch(
         &self,
         name: &TopicName,
         topic: TopicRef,
         offsets: Range<Offset>,
         max_bytes: u64,
+        of_snapshot: bool,
     ) -> Result<Fetched> {
+        let check_start = |head: TopicHead| match offsets.start < head.start_offset {
+            true => Resolved::new(head, offsets.start, self.context.incarnation).check(name, None),
+            false => Ok(()),
+        };
         loop {
             let (end_offset, located) = self
                 .inspect(|memory| {
-                    let end_offset = memory.head_of(name, topic)?.end_offset;
+                    let head = memory.head_of(name, topic)?;
+                    let end_offset = head.end_offset;
+                    if !of_snapshot {
+                        check_start(head)?;
+                    }
                     let is_hot = offsets.start >= memory.hot.start(topic.id).unwrap_or(end_offset);
                     let located = is_hot.then(|| {
                         let runs = memory.hot.runs_in(topic.id, offsets.clone(), max_bytes);
@@ -135,8 +142,8 @@ impl Shard {
                 .await?;
             let Some(located) = located else {
                 let cold = self.checkpoint.scan(topic.runs_from(offsets.start), RUNS_PER_FETCH).await?;
-                if cold.is_empty() {
-                    self.inspect(|memory| memory.head_of(name, topic)).await?;
+                if cold.first().is_none_or(|run| run.offsets.start > offsets.start) {
+                    check_start(self.inspect(|memory| memory.head_of(name, topic)).await?)?;
                     return Err(Error::damaged(format!(
                         "the index of {name} has no file for offset {}",
                         offsets.start
@@ -206,14 +213,28 @@ impl Shard {
             .await?;
         let (topic, policy) = (head.topic, head.config.columns.unwrap_or_default());
         let (mut runs, mut columns) = (Vec::new(), Columns::default());
-        if hot_start > Offset(0) {
-            runs = self.checkpoint.scan(topic.runs_from(Offset(0)), usize::MAX).await?;
+        let start = head.start_offset;
+        if hot_start > start {
+            runs = self.checkpoint.scan(topic.runs_from(start), usize::MAX).await?;
+            runs.first_mut().into_iter().for_each(|run| hide_below(run, start));
             // Read second, the columns cover at least those runs.
             columns = self.checkpoint.get(&topic.cold_head()).await?.unwrap_or_default().columns;
             // Had the topic been deleted meanwhile, the runs could be incomplete.
             self.inspect(|memory| memory.head_of(name, topic)).await?;
         }
-        let cold_end = runs.last().map_or(hot_start, |run| run.offsets.end.max(hot_start));
+        let cold_end = runs.last().map_or(start, |run| run.offsets.end).max(hot_start);
         Ok(ColdSnapshot { topic, policy, columns, runs, hot: cold_end..head.end_offset.max(cold_end) })
+    }
+}
+
+/// Narrows a run that is partly expired. If its offsets have gaps no row stands for `start`, and only a cursor can.
+fn hide_below(run: &mut ColdRun, start: Offset) {
+    if run.offsets.start < start {
+        if run.rows.end - run.rows.start == run.offsets.end.0 - run.offsets.start.0 {
+            run.rows.start += start.0 - run.offsets.start.0;
+        } else {
+            run.kind = FileKind::Untyped;
+        }
+        run.offsets.start = start;
     }
 }

@@ -15,10 +15,11 @@ use super::running::Exit;
 use crate::context::Context;
 use crate::state::hot_index::HotIndex;
 use crate::state::layers::Layers;
+use crate::state::rows::Expiry;
 use crate::state::tail::Tail;
 
 pub(crate) struct ShardMemory {
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     pub layers: Layers,
     pub hot: HotIndex,
     pub tail: Tail,
@@ -38,6 +39,8 @@ pub(crate) struct ShardMemory {
     /// For each hot segment with records, when its first was published.
     pub(super) first_publish_times: VecDeque<(u64, Timestamp)>,
     pub(super) hot_bytes: u64,
+    /// No `Expiry` row is due before this.
+    pub(super) earliest_expiry: Option<Timestamp>,
     /// Made by repair, and not yet told to the log.
     pub(super) copies: Vec<Copy>,
     /// Takes no more writes.
@@ -63,6 +66,7 @@ impl ShardMemory {
             watched: HashMap::new(),
             first_publish_times: VecDeque::new(),
             hot_bytes: 0,
+            earliest_expiry: Some(Timestamp(0)),
             copies: Vec::new(),
             closing: false,
             exit: None,
@@ -87,10 +91,16 @@ impl ShardMemory {
             self.hot.push(topic, run);
             self.wake_readers(topic);
         }
+        let scheduled = changes.iter().filter(|change| change.value.is_some());
+        self.note_expiry(scheduled.filter_map(|change| Expiry::due_in(&change.key)).min());
         let growth = self.layers.acknowledge(changes, index_memory);
         self.hot_bytes += bytes;
         self.context.metrics.hot_bytes.inc_by(bytes as i64);
         self.context.metrics.hot_state_bytes.inc_by(growth as i64);
+    }
+
+    pub(super) fn note_expiry(&mut self, due: Option<Timestamp>) {
+        self.earliest_expiry = self.earliest_expiry.into_iter().chain(due).min();
     }
 
     pub(super) fn wake_readers(&mut self, topic: TopicId) {

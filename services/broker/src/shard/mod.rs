@@ -4,13 +4,17 @@
 //! they are acknowledged, and the tiering tasks move sealed segments to the bucket.
 
 mod append;
+mod bounds;
 mod catalog;
 mod draft;
 mod entry;
+mod expiry;
 mod fetch;
 mod load;
 mod log_driver;
 mod memory;
+mod parents;
+mod relay;
 mod repair;
 mod replay;
 mod running;
@@ -25,10 +29,14 @@ use esker_types::{Epoch, Error, Result, ShardId, Slot};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-pub(crate) use self::append::PreparedAppend;
-pub(crate) use self::fetch::{ColdSnapshot, Fetched, Resolved};
+pub(crate) use self::append::{PreparedAppend, fingerprint, no_records};
+pub(crate) use self::bounds::Resolved;
+pub(crate) use self::catalog::missing;
+pub(crate) use self::fetch::{ColdSnapshot, Fetched};
 use self::load::LoadMeter;
 use self::memory::ShardMemory;
+pub(crate) use self::parents::is_partitioned;
+pub(crate) use self::relay::{Admission, PartStored, Recognition, Route};
 use self::running::Exit;
 pub(crate) use self::takeover::take_over;
 use crate::checkpoint::Checkpoint;

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::expiry::expire_continually;
 use super::log_driver::LogDriver;
 use super::repair::repair_continually;
 use super::writer::Writer;
@@ -64,6 +65,7 @@ impl RunningShard {
         let background = [
             AbortOnDropHandle::new(tokio::spawn(tiering::offload_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(tiering::maintain_continually(shard.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(expire_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(repair_continually(shard.clone()))),
         ];
         let drained_too_slowly = async {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use esker_metadata::ShardRecord;
-use esker_types::{Error, Result, ShardId, Slot};
+use esker_types::{Error, Result, ShardId, Slot, Timestamp};
 use tokio::sync::{MutexGuard, oneshot};
 
 use super::{Exit, Shard, moving};
@@ -17,7 +17,7 @@ use crate::checkpoint::Checkpoint;
 use crate::context::Context;
 use crate::node::manifest;
 use crate::state::row::{Change, Row, successor};
-use crate::state::rows::{Doomed, Progress, Review, TopicHead, TopicRef};
+use crate::state::rows::{Doomed, Expiry, Progress, Review, TopicHead, TopicRef};
 
 const ROWS_PER_STEP: usize = 20_000;
 const DELETION_POLL: Duration = Duration::from_millis(50);
@@ -97,9 +97,10 @@ async fn for_rows_in(
     change: fn(Change) -> Change,
 ) -> Result<()> {
     type SlotOf = fn(&Change) -> Option<Slot>;
-    let ranges: [(Range<Bytes>, SlotOf); 3] = [
+    let ranges: [(Range<Bytes>, SlotOf); 4] = [
         (TopicHead::all().bytes, |row| Some(TopicHead::name_in(&row.key)?.slot())),
         (Review::by_due_time().bytes, |row| Some(Review::decode(row.value.as_ref()?).ok()?.topic.slot)),
+        (Expiry::due_from(Timestamp(0)).bytes, |row| Some(Expiry::decode(row.value.as_ref()?).ok()?.topic.slot)),
         (TopicRef::rows_in(slots), |row| TopicRef::slot_in(&row.key)),
     ];
     let mut changes = Vec::new();

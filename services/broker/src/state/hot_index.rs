@@ -32,8 +32,16 @@ impl HotIndex {
         Some(self.topics.get(&topic)?.runs.front()?.offsets.start)
     }
 
-    pub(crate) fn bytes(&self, topic: TopicId) -> u64 {
-        self.topics.get(&topic).map_or(0, |hot| hot.bytes)
+    /// The size of the runs that end after `offset`.
+    pub(crate) fn bytes_from(&self, topic: TopicId, offset: Offset) -> u64 {
+        let Some(hot) = self.topics.get(&topic) else { return 0 };
+        hot.bytes - hot.runs.iter().take_while(|run| run.offsets.end <= offset).map(HotRun::byte_len).sum::<u64>()
+    }
+
+    /// The runs that end after `offset`.
+    pub(crate) fn runs_from(&self, topic: TopicId, offset: Offset) -> impl DoubleEndedIterator<Item = &HotRun> {
+        let runs = self.topics.get(&topic).into_iter().map(|hot| &hot.runs);
+        runs.flat_map(move |runs| runs.range(runs.partition_point(|run| run.offsets.end <= offset)..))
     }
 
     /// The runs that hold the first of `offsets`, up to the one that reaches `max_bytes`.

@@ -3,6 +3,7 @@
 
 pub(crate) mod hot_index;
 pub(crate) mod layers;
+pub(crate) mod partition_rows;
 pub(crate) mod row;
 pub(crate) mod rows;
 pub(crate) mod tail;

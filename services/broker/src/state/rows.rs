@@ -10,6 +10,7 @@ use esker_types::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::partition_rows::TopicKind;
 use super::row::{Key, KeyRange, Row};
 
 /// Where a topic's own rows lie.
@@ -20,7 +21,7 @@ pub(crate) struct TopicRef {
 }
 
 impl TopicRef {
-    fn key<R: Row>(self, kind: &[u8], rest: &[u8]) -> Key<R> {
+    pub(super) fn key<R: Row>(self, kind: &[u8], rest: &[u8]) -> Key<R> {
         Key::new(&[b"s", &self.slot.0.to_be_bytes(), &self.id.0.to_be_bytes(), kind, rest])
     }
 
@@ -69,8 +70,22 @@ pub(crate) struct TopicHead {
     pub topic: TopicRef,
     pub created: Timestamp,
     pub config: TopicConfig,
+    pub kind: TopicKind,
+    /// Records below it have expired. It only rises.
+    pub start_offset: Offset,
     pub end_offset: Offset,
     pub last_publish_time: Timestamp,
+    /// The time of the topic's [`Expiry`] row, if it has one.
+    pub expiry_due: Option<Timestamp>,
+    /// Oldest first. Call [`TopicHead::enter`] before reading it, or moving the end.
+    pub restores: Vec<Restore>,
+}
+
+/// The topic entered `incarnation` with this end, which had not moved since the entry before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Restore {
+    pub incarnation: u64,
+    pub end: Offset,
 }
 
 impl Row for TopicHead {}
@@ -81,8 +96,19 @@ impl TopicHead {
             topic: TopicRef { slot: name.slot(), id: TopicId::random() },
             created: now,
             config: TopicConfig::default(),
+            kind: TopicKind::Plain,
+            start_offset: Offset(0),
             end_offset: Offset(0),
             last_publish_time: now,
+            expiry_due: None,
+            restores: Vec::new(),
+        }
+    }
+
+    /// A head that has taken no record since a restore still ends where that left it, so no restore has to visit it.
+    pub(crate) fn enter(&mut self, incarnation: u64) {
+        if incarnation > self.restores.last().map_or(0, |restore| restore.incarnation) {
+            self.restores.push(Restore { incarnation, end: self.end_offset });
         }
     }
 
@@ -147,6 +173,31 @@ impl Doomed {
     }
 }
 
+/// When some of a topic's records may next be past its retention.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Expiry {
+    pub due: Timestamp,
+    pub name: TopicName,
+    pub topic: TopicRef,
+}
+
+impl Row for Expiry {}
+
+impl Expiry {
+    pub(crate) fn key(&self) -> Key<Self> {
+        Key::new(&[b"x", &self.due.0.to_be_bytes(), &self.topic.id.0.to_be_bytes()])
+    }
+
+    pub(crate) fn due_from(time: Timestamp) -> KeyRange<Self> {
+        Key::new(&[b"x"]).as_prefix().after(&Key::new(&[b"x", &time.0.to_be_bytes()]))
+    }
+
+    /// `None` for the key of any other row.
+    pub(crate) fn due_in(key: &[u8]) -> Option<Timestamp> {
+        Some(Timestamp(i64::from_be_bytes(*key.strip_prefix(b"x")?.first_chunk()?)))
+    }
+}
+
 // The rows below describe the bucket. They are written to the checkpoint directly, never through the log.
 
 /// The checkpoint holds the effect of every segment below `next_segment`, and of none from there on.
@@ -174,6 +225,14 @@ pub(crate) struct ColdHead {
     pub shared_runs: u64,
     /// Whether a `Review` row exists for the topic.
     pub review_scheduled: bool,
+    /// One past the last record that was offloaded.
+    pub end: Offset,
+    /// The topic's start, as the checkpoint has it.
+    pub start: Offset,
+    /// No run holds a record below this offset.
+    pub purged: Offset,
+    /// When to rewrite the file that holds `start`, however little of it has expired.
+    pub rewrite_by: Option<Timestamp>,
 }
 
 impl Row for ColdHead {}
@@ -230,7 +289,7 @@ impl Garbage {
     }
 }
 
-/// When to look at a topic's files for some to merge.
+/// When to look at a topic's files for some to merge or purge.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Review {
     pub due: Timestamp,

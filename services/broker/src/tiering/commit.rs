@@ -62,6 +62,7 @@ impl<'a> Commit<'a> {
             _ => {}
         }
         head.stored_bytes += run.stored_bytes;
+        head.end = head.end.max(run.offsets.end);
         if run.kind == FileKind::Shared {
             head.shared_runs += 1;
             self.shared_files.entry(run.object.path.clone()).or_insert(SharedFile { runs: 0 }).runs += 1;

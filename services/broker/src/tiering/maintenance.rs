@@ -84,7 +84,8 @@ async fn review(shard: &Shard) -> Result<Option<Timestamp>> {
             let head = commit.head(review.topic).await?;
             head.review_scheduled = false;
             // A run that was offloaded meanwhile found a review scheduled, and relies on this one.
-            if head.shared_runs > 0 || failed.contains_key(&review.topic) {
+            let unpurged = head.purged < head.start && head.rewrite_by.is_none();
+            if head.shared_runs > 0 || unpurged || failed.contains_key(&review.topic) {
                 commit.schedule_review(&review.name, review.topic).await?;
             }
         }

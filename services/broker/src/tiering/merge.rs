@@ -1,6 +1,7 @@
-//! Rewrites a topic's runs in shared files, and its small files, into larger files of its own.
+//! Rewrites a topic's runs in shared files, and its small files, into larger files of its own. No
+//! file that it writes holds an expired record.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
 use super::commit::{Commit, upload_and_commit};
+use super::purge::Purge;
 use crate::shard::Shard;
 use crate::state::rows::{TopicHead, TopicRef};
 
@@ -22,7 +24,7 @@ const GROWTH_FACTOR: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
-    /// Leaves every file in the topic's own directory as it is.
+    /// Leaves every file in the topic's own directory as it is, unless it holds an expired record.
     SharedRuns,
     SmallFiles,
 }
@@ -33,13 +35,17 @@ struct Merge {
     policy: ColumnPolicy,
     path: String,
     runs: Arc<[ColdRun]>,
+    /// Earlier records have expired.
+    from: Offset,
 }
 
 #[derive(Default)]
 pub(super) struct Merges {
+    considered: HashSet<TopicRef>,
     merges: Vec<Merge>,
     /// For each topic, the offset below which no run needs another look.
     settled: Vec<(TopicRef, Offset)>,
+    purges: Vec<Purge>,
 }
 
 impl Merges {
@@ -53,12 +59,31 @@ impl Merges {
     ) -> Result<bool> {
         let head = shard.inspect(|memory| memory.get(&TopicHead::key(name))).await?;
         let Some(head) = head.filter(|head| head.topic == topic) else { return Ok(false) };
-        let runs = shard.checkpoint.scan(topic.runs_from(shard.cold_head(topic).await?.settled), usize::MAX).await?;
+        // A topic can have two reviews due.
+        if !self.considered.insert(topic) {
+            return Ok(true);
+        }
+        let cold = shard.cold_head(topic).await?;
+        let runs = shard.checkpoint.scan(topic.runs_from(cold.settled.max(cold.start)), usize::MAX).await?;
         let (groups, settled_runs) =
             if scope == Scope::SharedRuns { (shared_groups(&runs), 0) } else { small_groups(&runs) };
-        for runs in groups.into_iter().map(|group| &runs[group]) {
-            let path = esker_cold::table_path(topic.id, runs[0].offsets.start, ObjectId::random());
-            self.merges.push(Merge { topic, policy: head.config.columns.unwrap_or_default(), path, runs: runs.into() });
+        let mut groups: Vec<Arc<[ColdRun]>> = groups.into_iter().map(|group| runs[group].into()).collect();
+        if cold.purged < cold.start {
+            let mut purge = Purge::find(shard, name, topic, &cold).await?;
+            if let Some(run) = &purge.straddling {
+                let merged = groups.first().is_some_and(|group| group[0] == *run);
+                purge.rewritten =
+                    merged || scope == Scope::SharedRuns || purge.is_worth_rewriting(run, &cold, shard.context.now());
+                if purge.rewritten && !merged {
+                    groups.insert(0, [run.clone()].into());
+                }
+            }
+            self.purges.push(purge);
+        }
+        for runs in groups {
+            let from = runs[0].offsets.start.max(cold.start);
+            let path = esker_cold::table_path(topic.id, from, ObjectId::random());
+            self.merges.push(Merge { topic, policy: head.config.columns.unwrap_or_default(), path, runs, from });
         }
         self.settled.extend(runs[..settled_runs].last().map(|run| (topic, run.offsets.end)));
         Ok(true)
@@ -70,7 +95,7 @@ impl Merges {
 
     /// Gives the topics whose files could not be rewritten. The others' merges are committed all the same, so
     /// that one damaged file holds up nothing else.
-    pub(super) async fn carry_out(self, shard: &Shard) -> Result<HashMap<TopicRef, Error>> {
+    pub(super) async fn carry_out(mut self, shard: &Shard) -> Result<HashMap<TopicRef, Error>> {
         let paths: Vec<String> = self.merges.iter().map(|merge| merge.path.clone()).collect();
         let mut failed = HashMap::new();
         let work = async {
@@ -94,6 +119,10 @@ impl Merges {
             for &(topic, offset) in self.settled.iter().filter(|(topic, _)| !failed.contains_key(topic)) {
                 commit.head(topic).await?.settled = offset;
             }
+            for purge in &mut self.purges {
+                purge.rewritten &= !failed.contains_key(&purge.topic);
+                purge.commit(&mut commit, shard.context.settings.replaced_file_grace, shard.context.now()).await?;
+            }
             Ok(commit)
         };
         upload_and_commit(shard, &paths, work).await?;
@@ -109,7 +138,7 @@ impl Merge {
             (_, None) => Some(shard.cold_head(self.topic).await?.columns),
             (_, columns) => columns,
         };
-        let source = ColdSource { reader: shard.context.cold_reader.clone(), runs: self.runs.clone() };
+        let source = ColdSource { reader: shard.context.cold_reader.clone(), runs: self.runs.clone(), from: self.from };
         let written = shard.context.cold_writer.write_table(&self.path, self.topic.id, columns, &source).await?;
         self.check_complete(&written.0)?;
         Ok(written)
@@ -117,8 +146,9 @@ impl Merge {
 
     fn check_complete(&self, merged: &ColdRun) -> Result<()> {
         let rows = |run: &ColdRun| run.rows.end - run.rows.start;
-        let offsets = self.runs[0].offsets.start..self.runs[self.runs.len() - 1].offsets.end;
-        if merged.offsets == offsets && rows(merged) == self.runs.iter().map(rows).sum::<u64>() {
+        let offsets = self.from..self.runs[self.runs.len() - 1].offsets.end;
+        let expired = self.from.0 - self.runs[0].offsets.start.0;
+        if merged.offsets == offsets && rows(merged) + expired == self.runs.iter().map(rows).sum::<u64>() {
             Ok(())
         } else {
             Err(Error::internal(format!("{} does not hold the records of the files it was to replace", self.path)))
@@ -165,13 +195,16 @@ fn small_groups(runs: &[ColdRun]) -> (Vec<Range<usize>>, usize) {
 struct ColdSource {
     reader: ColdReader,
     runs: Arc<[ColdRun]>,
+    from: Offset,
 }
 
 impl BatchSource for ColdSource {
     fn open(&self) -> BoxStream<'static, Result<Batch>> {
-        let (reader, runs) = (self.reader.clone(), self.runs.clone());
+        let (reader, runs, from) = (self.reader.clone(), self.runs.clone(), self.from);
         stream::iter(0..runs.len())
-            .flat_map(move |index| reader.read(runs[index].clone(), runs[index].offsets.clone()))
+            .flat_map(move |index| {
+                reader.read(runs[index].clone(), from.max(runs[index].offsets.start)..runs[index].offsets.end)
+            })
             .boxed()
     }
 }

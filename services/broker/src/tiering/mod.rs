@@ -8,6 +8,7 @@ mod garbage;
 mod maintenance;
 mod merge;
 mod offload;
+mod purge;
 mod requests;
 
 use std::collections::VecDeque;
@@ -20,7 +21,7 @@ pub(crate) use self::maintenance::maintain_continually;
 pub(crate) use self::offload::offload_continually;
 use crate::state::rows::TopicRef;
 
-/// Asks for a topic's runs in shared files to be moved to files of its own now.
+/// Asks for a topic's runs in shared files to be moved to files of its own now, and its expired records purged.
 struct Promotion {
     name: TopicName,
     topic: TopicRef,

@@ -102,6 +102,12 @@ async fn offload(shard: &Shard, round: Round) -> Result<()> {
         let written = if paths.is_empty() { Vec::new() } else { round.bookie.offloader.offload(plan).await? };
         check_complete(&topics, &written)?;
         let mut commit = Commit::begin(shard).await;
+        for (name, head) in heads_in(&round.rows)?.into_iter().filter(|(_, head)| head.start_offset > Offset(0)) {
+            if shard.cold_head(head.topic).await?.start < head.start_offset {
+                commit.head(head.topic).await?.start = head.start_offset;
+                commit.schedule_review(&name, head.topic).await?;
+            }
+        }
         round.rows.into_values().for_each(|change| commit.change(change));
         commit.change(
             Progress::key().put(&Progress { next_segment: round.next_segment, slots: Some(shard.slots.clone()) })?,
@@ -124,15 +130,19 @@ async fn offload(shard: &Shard, round: Round) -> Result<()> {
 
 /// Every append rewrites its topic's head, so the round's rows name every topic that has records in it, except
 /// those that it also deletes.
+fn heads_in(rows: &BTreeMap<Bytes, Change>) -> Result<Vec<(TopicName, TopicHead)>> {
+    let heads = rows.values().filter_map(|row| Some((TopicHead::name_in(&row.key)?, row.value.as_ref()?)));
+    heads.map(|(name, value)| Ok((name, TopicHead::decode(value)?))).collect()
+}
+
 async fn plan(shard: &Shard, round: &Round) -> Result<(OffloadPlan, HashMap<TopicId, RoundTopic>)> {
     let mut topics = HashMap::new();
     let mut tables = Vec::new();
     let mut small_by_tenant = BTreeMap::<String, Vec<TopicRuns>>::new();
-    for change in round.rows.values() {
-        let (Some(name), Some(value)) = (TopicHead::name_in(&change.key), &change.value) else { continue };
-        let head = TopicHead::decode(value)?;
+    for (name, head) in heads_in(&round.rows)? {
         let topic = head.topic.id;
-        let runs = shard.memory.lock().hot.runs_below_segment(topic, round.next_segment);
+        let mut runs = shard.memory.lock().hot.runs_below_segment(topic, round.next_segment);
+        runs.retain(|run| run.offsets.end > head.start_offset);
         let (Some(first), Some(last)) = (runs.first(), runs.last()) else { continue };
         let offsets = first.offsets.start..last.offsets.end;
         let records = runs.iter().map(|run| run.offsets.end.0 - run.offsets.start.0).sum();

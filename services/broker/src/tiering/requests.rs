@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use esker_cold::FileKind;
-use esker_types::{Error, FileInfo, Offset, Result, TopicFiles, TopicInfo, TopicName};
+use esker_types::{Error, FileInfo, Result, TopicFiles, TopicInfo, TopicName};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
@@ -14,6 +14,13 @@ use crate::state::rows::{TopicHead, TopicRef};
 impl Shard {
     /// Answers when every record acknowledged before the call is in a file of the topic's own.
     pub(crate) async fn offload(&self, name: &TopicName) -> Result<TopicInfo> {
+        let topic = self.checkpoint_head(name).await?;
+        self.promote(name, topic).await?;
+        self.describe(name).await
+    }
+
+    /// Waits until the checkpoint has the topic as it is now.
+    async fn checkpoint_head(&self, name: &TopicName) -> Result<TopicRef> {
         let key = TopicHead::key(name).bytes;
         let (topic, last_segment) = self
             .inspect(|memory| {
@@ -24,8 +31,7 @@ impl Shard {
         if let Some(segment) = last_segment {
             self.offload_through(segment).await?;
         }
-        self.promote(name, topic).await?;
-        self.describe(name).await
+        Ok(topic)
     }
 
     /// Answers when the checkpoint and the bucket hold everything acknowledged before the call.
@@ -67,7 +73,8 @@ impl Shard {
     }
 
     pub(crate) async fn promote(&self, name: &TopicName, topic: TopicRef) -> Result<()> {
-        if self.cold_head(topic).await?.shared_runs == 0 {
+        let cold = self.cold_head(topic).await?;
+        if cold.shared_runs == 0 && cold.purged >= cold.start {
             return Ok(());
         }
         let (done, outcome) = oneshot::channel();
@@ -88,9 +95,14 @@ impl Shard {
         }
     }
 
-    /// Promotes the topic's runs in shared files first, since an outside tool could not tell them apart.
+    /// Promotes the topic's runs in shared files first, and purges its expired records, since an outside tool could
+    /// tell neither from the rest.
     pub(crate) async fn files(&self, name: &TopicName) -> Result<TopicFiles> {
-        let topic = self.inspect(|memory| memory.head(name)).await?.topic;
+        let TopicHead { topic, start_offset, .. } = self.inspect(|memory| memory.head(name)).await?;
+        let cold = self.cold_head(topic).await?;
+        if cold.start < start_offset && start_offset < cold.end {
+            self.checkpoint_head(name).await?;
+        }
         self.promote(name, topic).await?;
         // With no commit under way, whichever commit replaces a listed file starts its grace after this moment.
         let exclusive = timeout(self.context.settings.patience, self.tiering.commit_lock.lock()).await;
@@ -98,18 +110,21 @@ impl Shard {
             exclusive.map_err(|_| Error::unavailable(self.tiering.with_cause("the bucket does not answer")))?;
         let valid_until = self.context.now().plus(self.context.settings.replaced_file_grace);
         drop(exclusive);
-        let runs = self.checkpoint.scan(topic.runs_from(Offset(0)), usize::MAX).await?;
+        let runs = self.checkpoint.scan(topic.runs_from(start_offset), usize::MAX).await?;
         self.inspect(|memory| memory.head_of(name, topic)).await?;
         let own = runs.into_iter().take_while(|run| run.kind != FileKind::Shared);
         let files: Vec<_> = own
             .map(|run| FileInfo {
                 url: self.context.bucket.url_of(&run.object.path),
+                partition: None,
                 first_offset: run.offsets.start,
                 end_offset: run.offsets.end,
                 records: run.rows.end - run.rows.start,
                 bytes: run.object.bytes,
             })
             .collect();
-        Ok(TopicFiles { end_offset: files.last().map_or(Offset(0), |file| file.end_offset), files, valid_until })
+        let start_offset = files.first().map_or(start_offset, |file| file.first_offset);
+        let end_offset = files.last().map_or(start_offset, |file| file.end_offset);
+        Ok(TopicFiles { files, start_offset, end_offset, valid_until })
     }
 }

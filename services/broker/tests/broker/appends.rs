@@ -4,7 +4,7 @@ use esker_types::{Appended, Detail, ErrorCode, Offset, Position};
 use crate::world::*;
 
 fn answer(first_offset: u64, count: u64, duplicates: u64) -> Appended {
-    Appended { first_offset: Some(Offset(first_offset)), count, duplicates }
+    Appended { first_offset: Some(Offset(first_offset)), count, duplicates, ..Appended::default() }
 }
 
 fn keyed(key: &str, values: &[&str]) -> Append {

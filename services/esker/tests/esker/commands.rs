@@ -10,13 +10,13 @@ use tokio::process::{Child, Command};
 const BINARY: &str = env!("CARGO_BIN_EXE_esker");
 
 /// A server, and a working directory for commands that talk to it.
-struct Site {
+pub struct Site {
     server: ServerProcess,
     directory: TempDir,
 }
 
 #[derive(Debug)]
-struct Outcome {
+pub struct Outcome {
     status: Option<i32>,
     stdout: String,
     stderr: String,
@@ -30,13 +30,13 @@ impl Outcome {
     }
 
     #[track_caller]
-    fn done(self) -> String {
+    pub fn done(self) -> String {
         assert_eq!(self.status, Some(0), "{}", self.stderr);
         self.stdout
     }
 
     #[track_caller]
-    fn assert_ends(&self, status: i32, parts: &[&str]) {
+    pub fn assert_ends(&self, status: i32, parts: &[&str]) {
         assert!(self.status == Some(status) && parts.iter().all(|part| self.stderr.contains(part)), "{self:?}");
     }
 }
@@ -49,7 +49,7 @@ fn esker(directory: &TempDir, words: &str) -> Command {
 }
 
 impl Site {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let args = ["serve", "--listen", "127.0.0.1:0", "--data-dir"].map(Into::into).into_iter();
         let args = args.chain([directory.path().join("data").into()]).collect();
@@ -57,7 +57,7 @@ impl Site {
         Self { server: ServerProcess::start(command).await.unwrap(), directory }
     }
 
-    fn write(&self, name: &str, text: &str) {
+    pub fn write(&self, name: &str, text: &str) {
         std::fs::write(self.directory.path().join(name), text).unwrap();
     }
 
@@ -65,11 +65,11 @@ impl Site {
         esker(&self.directory, words).args(["--url", self.server.url()]).spawn().unwrap()
     }
 
-    async fn run(&self, words: &str) -> Outcome {
+    pub async fn run(&self, words: &str) -> Outcome {
         Outcome::of(self.spawn(words)).await
     }
 
-    async fn pipe(&self, input: &str, words: &str) -> Outcome {
+    pub async fn pipe(&self, input: &str, words: &str) -> Outcome {
         let mut child = self.spawn(words);
         child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
         Outcome::of(child).await
@@ -77,7 +77,7 @@ impl Site {
 }
 
 /// About 100 bytes a line.
-fn lines(count: usize) -> String {
+pub fn lines(count: usize) -> String {
     (0..count).map(|n| format!("{{\"n\": {n}, \"price\":12.50,\"note\":\"{}\"}}\n", "é".repeat(32))).collect()
 }
 

@@ -1,3 +1,4 @@
 mod commands;
 mod crash;
 mod serve;
+mod topic_settings;

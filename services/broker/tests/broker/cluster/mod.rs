@@ -3,3 +3,4 @@
 mod failover;
 mod nodes;
 mod operations;
+mod topics;
