@@ -12,8 +12,9 @@ use crate::shard::Shard;
 use crate::state::row::Change;
 use crate::state::rows::{ColdHead, Garbage, Review, SharedFile, TopicRef, Upload};
 
-/// An abandoned upload is deleted at once, and again after this long in case a stalled writer finished it.
-const STRAGGLER_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// When an abandoned upload is deleted: at once, and again in case a stalled writer has finished it since.
+const DELETE_ABANDONED_AFTER: [Duration; 4] =
+    [Duration::ZERO, Duration::from_secs(30), Duration::from_secs(900), Duration::from_secs(24 * 3600)];
 
 pub(super) struct Commit<'a> {
     shard: &'a Shard,
@@ -111,8 +112,7 @@ impl<'a> Commit<'a> {
     pub(super) fn end_upload(&mut self, path: &str) -> Result<()> {
         self.change(Upload::key(path).delete());
         if !self.added_paths.contains(path) {
-            self.discard(path, Duration::ZERO)?;
-            self.discard(path, STRAGGLER_WAIT)?;
+            DELETE_ABANDONED_AFTER.into_iter().try_for_each(|wait| self.discard(path, wait))?;
         }
         Ok(())
     }
