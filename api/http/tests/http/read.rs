@@ -67,7 +67,7 @@ async fn a_time_works_even_if_its_plus_sign_was_not_escaped() {
     node.fill(0..2).await;
     assert_eq!(page(&node, "from=2001-01-01T10:00:00+02:00").await.0, [0, 1]);
     let future = ok(node.read("from=2999-01-01T10:00:00%2B02:00")).await;
-    assert_eq!(future, json!({"records": [], "next": "2999-01-01T08:00:00Z", "caught_up": true}));
+    assert_eq!(future, json!({"records": [], "next": "2999-01-01T08:00:00Z", "caught_up": true, "incarnation": 0}));
 }
 
 #[tokio::test]

@@ -41,7 +41,7 @@ async fn shutdown_ends_long_polls_and_websockets_and_finishes_an_append() {
     node.metrics_show("esker_http_websockets 1").await;
 
     node.shutdown.cancel();
-    assert!(raw_answer(poll).await.ends_with(r#"{"records":[],"next":1,"caught_up":true}"#));
+    assert!(raw_answer(poll).await.ends_with(r#"{"records":[],"next":1,"caught_up":true,"incarnation":0}"#));
     assert_eq!(socket.frame().await["error"]["code"], json!("unavailable"));
     assert_eq!(socket.close_code().await, 1001);
     append.write_all(b"1").await.unwrap();

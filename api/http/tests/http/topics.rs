@@ -10,7 +10,7 @@ async fn put_replaces_settings_and_patch_merges_them() {
     let node = Node::start().await;
     let send = |method, body: Value| node.request(method, T).json(&body);
     refused(send(Method::PATCH, json!({})), 404, "not_found").await;
-    invalid(send(Method::PUT, json!({"partitions": 4})), "unknown field `partitions`").await;
+    invalid(send(Method::PUT, json!({"shards": 4})), "unknown field `shards`").await;
     node.assert_nothing_stored().await;
 
     assert_eq!(ok(send(Method::PUT, json!({"columns": "none"}))).await["config"], json!({"columns": "none"}));
@@ -86,7 +86,7 @@ async fn the_openapi_file_is_whole_and_true() {
     }
 
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 13);
+    assert_eq!(paths.len(), 18);
     for (path, operations) in paths {
         for (method, operation) in operations.as_object().unwrap() {
             assert!(operation["responses"]["400"]["content"]["application/json"].is_object());

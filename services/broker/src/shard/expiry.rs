@@ -99,18 +99,13 @@ pub(super) fn offset_within(offsets: &Range<Offset>, bytes: u64, part: u64) -> O
 impl Shard {
     /// Serves some of the topics that are due, and gives a time before which no other is.
     async fn expire_due(&self, floor: Timestamp, now: Timestamp) -> Result<Option<Timestamp>> {
-        let mut due = Vec::new();
-        let mut next = None;
-        for (_, value) in self.scan_acknowledged(Expiry::due_from(floor).bytes, TOPICS_PER_STEP).await? {
-            let expiry = Expiry::decode(&value)?;
-            next = Some(expiry.due);
-            if expiry.due > now {
-                break;
-            }
-            due.push(expiry);
-        }
+        let rows = self.scan_acknowledged(Expiry::due_from(floor).bytes, TOPICS_PER_STEP).await?;
+        let mut due = rows.iter().map(|(_, value)| Expiry::decode(value)).collect::<Result<Vec<_>>>()?;
+        // Even if it is served now: a row whose topic changes meanwhile is left for the next step.
+        let first = due.first().map(|expiry| expiry.due);
+        due.retain(|expiry| expiry.due <= now);
         stream::iter(due).map(|due| self.expire(due)).buffer_unordered(TOPICS_AT_ONCE).try_collect::<()>().await?;
-        Ok(next)
+        Ok(first)
     }
 
     async fn expire(&self, expiry: Expiry) -> Result<()> {

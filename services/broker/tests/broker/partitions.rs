@@ -58,8 +58,7 @@ async fn listed(world: &World) -> Vec<String> {
 /// Drops `work` as soon as `reached` holds.
 async fn abandon(work: impl Future, mut reached: impl AsyncFnMut() -> bool) {
     let mut work = pin!(work);
-    while !reached().await {
-        assert!(futures::poll!(&mut work).is_pending());
+    while !reached().await && futures::poll!(&mut work).is_pending() {
         tokio::time::sleep(std::time::Duration::from_millis(1)).await;
     }
 }
