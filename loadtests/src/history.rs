@@ -61,8 +61,8 @@ pub enum Violation {
     RefusedButStored(Request, Offset),
     #[error("{0:?} is stored in part, or not in one piece")]
     Torn(Request),
-    #[error("{later:?} is stored before {earlier:?}")]
-    Reordered { earlier: Request, later: Request },
+    #[error("{later:?} was sent after {earlier:?} was acknowledged, but is stored before it")]
+    Reordered { earlier: RecordId, later: RecordId },
     #[error("reader {reader} got {got:?} where the log has {stored:?}")]
     Disagreement { reader: usize, got: Seen, stored: Option<Seen> },
 }
@@ -129,7 +129,7 @@ fn check_order(mut stored: Vec<(Offset, Request)>) -> Result<(), Violation> {
     for (_, request) in stored {
         match sent_last {
             Some(later) if request.outcome != Outcome::Unknown && request.ended < later.sent => {
-                return Err(Violation::Reordered { earlier: request, later });
+                return Err(Violation::Reordered { earlier: request.first, later: later.first });
             }
             Some(later) if later.sent >= request.sent => {}
             _ => sent_last = Some(request),
