@@ -41,7 +41,7 @@ impl Broker {
                 let family = self.family(name).await?;
                 let calls: Vec<_> = family.partitions.iter().map(|name| (name.slot(), call(name.clone()))).collect();
                 let replies = for_each(calls, |(slot, call)| self.router.call(slot, call)).await?;
-                Ok(Answers::OfPartitions(family, replies))
+                Ok(Answers::OfPartitions(Box::new(family), replies))
             }
             reply => reply.map(Answers::OfTopic),
         }
@@ -50,7 +50,7 @@ impl Broker {
 
 pub(crate) enum Answers<T> {
     OfTopic(T),
-    OfPartitions(Family, Vec<T>),
+    OfPartitions(Box<Family>, Vec<T>),
 }
 
 impl Answers<TopicInfo> {
