@@ -19,6 +19,7 @@ use super::data_dir::DataDir;
 use super::manifest::{self, Manifest, MappedShard};
 use crate::Settings;
 use crate::checkpoint::{Checkpoint, Checkpoints};
+use crate::state::partition_rows::TopicKind;
 use crate::state::row::{Row, successor};
 use crate::state::rows::{Progress, TopicHead};
 
@@ -103,7 +104,11 @@ async fn read_shard(
         for (key, value) in &rows {
             // A shard that was split just before the end still has rows of the other half.
             if let Some(name) = TopicHead::name_in(key).filter(|name| shard.slots.contains(&name.slot())) {
-                let TopicHead { end_offset, last_publish_time, .. } = TopicHead::decode(value)?;
+                let TopicHead { end_offset, last_publish_time, kind, .. } = TopicHead::decode(value)?;
+                // A parent has no records or end of its own; each of its partitions is reported.
+                if matches!(kind, TopicKind::Parent(_)) {
+                    continue;
+                }
                 let last_publish_time = (end_offset > Offset(0)).then_some(last_publish_time);
                 report(RestoredTopic { name, end_offset, last_publish_time });
             }
