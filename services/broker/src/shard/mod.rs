@@ -82,7 +82,18 @@ impl Shard {
 
     /// Writes rows to the checkpoint. A failure leaves the outcome unknown, so it stops the shard.
     pub(crate) async fn commit(&self, changes: Vec<Change>) -> Result<()> {
-        self.checkpoint.commit(&changes).await.inspect_err(|error| self.stop(error.clone()))?;
+        let report_stall = async {
+            tokio::time::sleep(self.context.settings.patience / 2).await;
+            tracing::warn!(shard = %self.id, "waiting for the bucket to take a checkpoint");
+            self.tiering.set_stalled(true);
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = self.checkpoint.commit(&changes) => outcome,
+            never = report_stall => never,
+        };
+        self.tiering.set_stalled(false);
+        outcome.inspect_err(|error| self.stop(error.clone()))?;
         self.memory.lock().layers.checkpointed(changes);
         Ok(())
     }

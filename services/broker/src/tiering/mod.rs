@@ -12,6 +12,7 @@ mod purge;
 mod requests;
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use esker_types::{Error, Result, TopicName};
 use parking_lot::Mutex;
@@ -34,10 +35,12 @@ pub(crate) struct Tiering {
     commit_lock: tokio::sync::Mutex<()>,
     offload_wakeup: Notify,
     maintenance_wakeup: Notify,
-    /// Fires after each attempt to offload, whatever came of it.
+    /// Fires after each attempt to offload, whatever came of it, and when one stalls.
     attempted: Notify,
     promotions: Mutex<VecDeque<Promotion>>,
     last_failure: Mutex<Option<Error>>,
+    /// A checkpoint write waits out an outage instead of failing, so it is no `last_failure`.
+    stalled: AtomicBool,
 }
 
 impl Tiering {
@@ -51,7 +54,13 @@ impl Tiering {
     }
 
     pub(crate) fn failure(&self) -> Option<String> {
-        self.last_failure.lock().as_ref().map(Error::to_string)
+        let stall = || self.stalled.load(Ordering::Relaxed).then(|| "the bucket does not take the checkpoint".into());
+        self.last_failure.lock().as_ref().map(Error::to_string).or_else(stall)
+    }
+
+    pub(crate) fn set_stalled(&self, stalled: bool) {
+        self.stalled.store(stalled, Ordering::Relaxed);
+        self.attempted.notify_waiters();
     }
 
     /// Adds why offload is failing, if it is: the likely reason behind any push-back.

@@ -62,7 +62,7 @@ impl Shard {
             }
             self.writer_wakeup.notify_one();
             // A failing bucket is reported soon; a slow round, which may be large, gets far longer.
-            let failing = self.tiering.last_failure.lock().is_some();
+            let failing = self.tiering.failure().is_some();
             let patience = self.context.settings.patience * if failing { 1 } else { 6 };
             if self.unless_stopped(timeout(patience.saturating_sub(progress.1.elapsed()), attempted)).await?.is_err() {
                 let message =

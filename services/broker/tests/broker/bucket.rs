@@ -29,6 +29,10 @@ async fn an_outage_fills_the_journal_then_pushes_back_and_all_resumes_alone() {
     assert!(stored >= 500, "only {stored} records were taken");
     assert_eq!(append(stored).await.unwrap_err().code, ErrorCode::Unavailable);
     assert!(world.read("t").await == numbered(0..stored, 1000));
+    until(async || {
+        world.broker().cluster().status().await.shards[0].activity.as_ref().unwrap().offload_failure.is_some()
+    })
+    .await;
 
     world.faults.heal();
     until(async || append(stored).await.is_ok()).await;
