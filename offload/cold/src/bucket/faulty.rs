@@ -125,7 +125,7 @@ impl FaultyStore {
 #[async_trait]
 impl Interceptor for Faults {
     async fn before(&self, operation: Operation, path: &Path) -> Result<()> {
-        {
+        let paused = {
             let mut state = self.state.lock();
             if state.matches_path(path) {
                 *state.requests.entry(operation).or_default() += 1;
@@ -133,8 +133,10 @@ impl Interceptor for Faults {
             if !state.matches(operation, path) {
                 return Ok(());
             }
-        }
-        if *self.paused.borrow() {
+            // Read under the lock, or a request that matched earlier filters could be held by a later pause.
+            *self.paused.borrow()
+        };
+        if paused {
             let _held = self.held.clone();
             let _ = self.paused.subscribe().wait_for(|paused| !paused).await;
         }
