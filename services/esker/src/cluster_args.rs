@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use clap::Args;
 use esker_broker::Joining;
-use esker_metadata::{EtcdStore, MetadataStore};
+use esker_metadata::{EtcdStore, MetadataStore, SHARDS_CREATED_AT_ONCE};
 use esker_replication::Quorum;
 use esker_types::Role;
 use tokio::net::TcpListener;
@@ -60,8 +60,7 @@ pub struct MemberArgs {
     zone: String,
 
     /// For a new cluster: how many shards it starts with, and so how many brokers it can keep busy
-    // The cluster is created in one etcd transaction, which by default takes 128 operations.
-    #[arg(long, env = "ESKER_SHARDS", value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..=120))]
+    #[arg(long, env = "ESKER_SHARDS", value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..=i64::from(SHARDS_CREATED_AT_ONCE)))]
     shards: u16,
 }
 

@@ -13,7 +13,7 @@ mod view;
 
 pub use embedded::EmbeddedStore;
 pub use etcd::EtcdStore;
-pub use metadata::Metadata;
+pub use metadata::{Metadata, SHARDS_CREATED_AT_ONCE};
 pub use ownership::Ownership;
 pub use records::{ClusterRecord, DEFAULT_POOL, NodeRecord, ShardRecord};
 pub use store::{Entry, Lease, MetadataStore, Revision, Transaction};

@@ -10,6 +10,9 @@ use futures::stream::BoxStream;
 use crate::records::{decode, encode};
 use crate::{ClusterRecord, ClusterView, Lease, MetadataStore, NodeRecord, Revision, ShardRecord, Transaction, keys};
 
+/// By default, etcd takes 128 operations in one transaction.
+pub const SHARDS_CREATED_AT_ONCE: u16 = 120;
+
 #[derive(Clone)]
 pub struct Metadata {
     pub store: Arc<dyn MetadataStore>,
@@ -32,13 +35,22 @@ impl Metadata {
     }
 
     /// Does nothing, and gives `false`, if there is a cluster already.
+    ///
+    /// With more than [`SHARDS_CREATED_AT_ONCE`] it takes several steps, of which only the last makes the cluster
+    /// exist. That suits a restore, whose shards are the same on every attempt, but not nodes that race.
     pub async fn create_cluster(&self, cluster: &ClusterRecord, shards: &[ShardRecord]) -> Result<bool> {
-        let mut put = vec![(keys::CLUSTER.to_owned(), encode(cluster)?)];
+        let mut records = Vec::new();
         for shard in shards {
-            put.push((keys::of(keys::SHARDS, shard.id), encode(shard)?));
+            records.push((keys::of(keys::SHARDS, shard.id), encode(shard)?));
         }
-        let expect = vec![(keys::CLUSTER.to_owned(), None)];
-        Ok(self.store.commit(Transaction { expect, put, ..Transaction::default() }).await?.is_some())
+        records.push((keys::CLUSTER.to_owned(), encode(cluster)?));
+        for put in records.chunks(usize::from(SHARDS_CREATED_AT_ONCE) + 1).map(<[_]>::to_vec) {
+            let expect = vec![(keys::CLUSTER.to_owned(), None)];
+            if self.store.commit(Transaction { expect, put, ..Transaction::default() }).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub async fn set_quorum(&self, pool: &str, quorum: Quorum) -> Result<()> {

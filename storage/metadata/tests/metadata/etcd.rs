@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use esker_components::{Etcd, Fault, Proxy};
-use esker_metadata::{EtcdStore, MetadataStore, Transaction};
-use esker_types::{ErrorCode, Result};
+use esker_metadata::{ClusterRecord, EtcdStore, Metadata, MetadataStore, ShardRecord, Transaction};
+use esker_types::{ErrorCode, Result, Slot, limits};
 use futures::StreamExt;
 
 use crate::contract::LONG;
@@ -128,4 +128,15 @@ async fn three_members_serve_on_when_the_leader_dies_or_hangs_and_not_without_a_
     assert!(store.renew(lease).await.is_err() && store.revoke(lease).await.is_err());
     etcd.restart(1).await;
     assert!(eventually(async || store.get("alive").await).await.is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs etcd"]
+async fn a_cluster_that_was_split_as_far_as_it_goes_can_be_created_again() {
+    let etcd = Etcd::start(1).await;
+    let metadata = Metadata::new(Arc::new(EtcdStore::new(&etcd.url(), "test").unwrap()));
+    let shards: Vec<_> = (0..limits::SLOTS).map(|slot| ShardRecord::new(Slot(slot)..Slot(slot + 1))).collect();
+    let cluster = ClusterRecord::new(1, esker_replication::Quorum::SINGLE);
+    assert!(metadata.create_cluster(&cluster, &shards).await.unwrap());
+    assert!(metadata.view().await.unwrap().unwrap().shards == shards);
 }
