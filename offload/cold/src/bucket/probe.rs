@@ -109,11 +109,18 @@ impl Probe<'_> {
     }
 
     /// Whether the store took the write.
+    ///
+    /// The client never sends a conditional write again after a broken connection, and MinIO has been seen to
+    /// reset the one that follows a refusal. The probe's own writes are safe to repeat.
     async fn put_if(&self, ability: &Ability, name: &str, text: &'static str, mode: PutMode) -> Result<bool> {
-        match self.put(name, text, mode).await {
+        let attempt = async || match self.put(name, text, mode.clone()).await {
             Ok(_) => Ok(true),
             Err(AlreadyExists { .. } | Precondition { .. }) => Ok(false),
             Err(error) => Err(self.explain(ability, error)),
+        };
+        match attempt().await {
+            Err(error) if error.code.retryable() => attempt().await,
+            outcome => outcome,
         }
     }
 
