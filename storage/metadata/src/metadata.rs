@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 
 use crate::records::{decode, encode};
+use crate::view::no_cluster;
 use crate::{ClusterRecord, ClusterView, Lease, MetadataStore, NodeRecord, Revision, ShardRecord, Transaction, keys};
 
 /// By default, etcd takes 128 operations in one transaction.
@@ -27,6 +28,11 @@ impl Metadata {
     pub async fn view(&self) -> Result<Option<ClusterView>> {
         let entries = self.store.list("").await?;
         entries.iter().any(|entry| entry.key == keys::CLUSTER).then(|| ClusterView::decode(&entries)).transpose()
+    }
+
+    /// For a node that has joined, to which a store without its cluster is one that is unavailable.
+    pub async fn existing_view(&self) -> Result<ClusterView> {
+        self.view().await?.ok_or_else(no_cluster)
     }
 
     /// See [`MetadataStore::watch`].
@@ -56,7 +62,7 @@ impl Metadata {
     pub async fn set_quorum(&self, pool: &str, quorum: Quorum) -> Result<()> {
         loop {
             let entry = self.store.get(keys::CLUSTER).await?;
-            let entry = entry.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+            let entry = entry.ok_or_else(no_cluster)?;
             let mut cluster: ClusterRecord = decode(&entry.key, &entry.value)?;
             *cluster.pools.get_mut(pool).ok_or_else(|| Error::not_found(format!("there is no pool {pool:?}")))? =
                 quorum;

@@ -19,11 +19,15 @@ pub struct ClusterView {
     pub draining: BTreeSet<NodeId>,
 }
 
+pub(crate) fn no_cluster() -> Error {
+    Error::unavailable("the metadata store holds no cluster")
+}
+
 impl ClusterView {
     /// Keys that this version does not know are left to the newer nodes that wrote them.
     pub(crate) fn decode(entries: &[Entry]) -> Result<Self> {
         let cluster = entries.iter().find(|entry| entry.key == keys::CLUSTER);
-        let cluster = cluster.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+        let cluster = cluster.ok_or_else(no_cluster)?;
         let cluster = decode(&cluster.key, &cluster.value)?;
         let (alive, bookies, draining) = Default::default();
         let mut view = Self { cluster, shards: Vec::new(), alive, bookies, draining };
@@ -52,6 +56,10 @@ impl ClusterView {
     pub fn nodes(&self) -> impl Iterator<Item = &NodeRecord> {
         let down = self.bookies.values().filter(|bookie| !self.alive.contains_key(&bookie.id));
         self.alive.values().map(|(node, _)| node).chain(down)
+    }
+
+    pub fn is_live_broker(&self, node: NodeId) -> bool {
+        self.alive.get(&node).is_some_and(|(record, _)| record.roles.contains(&Role::Broker))
     }
 
     /// Whether the node is alive, has the role, and is neither stopping nor draining.

@@ -21,13 +21,9 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    async fn fresh_view(&self) -> Result<ClusterView> {
-        self.context.metadata.view().await?.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))
-    }
-
     pub async fn status(&self) -> ClusterStatus {
         let roster = self.context.roster();
-        let fresh = if roster.stale { None } else { self.fresh_view().await.ok() };
+        let fresh = if roster.stale { None } else { self.context.metadata.existing_view().await.ok() };
         let view = fresh.as_ref().unwrap_or(&roster.view);
         let mut activity = gather_activity(&roster, &self.router).await;
         let pool = |(name, quorum): (&String, &Quorum)| PoolStatus {
@@ -51,7 +47,7 @@ impl Cluster {
 
     /// Starts or stops draining a node, named by its id or address. `status` shows when it is drained.
     pub async fn set_draining(&self, node: &str, draining: bool) -> Result<NodeStatus> {
-        let mut view = self.fresh_view().await?;
+        let mut view = self.context.metadata.existing_view().await?;
         let named = |record: &&NodeRecord| node.parse() == Ok(record.id) || record.address.as_deref() == Some(node);
         let missing =
             || Error::not_found(format!("no node has the id or address {node:?}; `esker cluster status` lists them"));
@@ -68,7 +64,8 @@ impl Cluster {
 
     /// Applies to each shard from its next segment on.
     pub async fn set_quorum(&self, pool: &str, write: usize, ack: usize) -> Result<()> {
-        let (quorum, bookies) = (Quorum::new(write, ack)?, self.fresh_view().await?.workers(Role::Bookie).count());
+        let (quorum, bookies) =
+            (Quorum::new(write, ack)?, self.context.metadata.existing_view().await?.workers(Role::Bookie).count());
         if ack > bookies {
             return Err(Error::invalid(format!(
                 "an ack quorum of {ack} would stop all writes: {bookies} bookies are up"
@@ -79,14 +76,14 @@ impl Cluster {
 
     /// Gives the upper half of a shard's slots to a new shard, whose id it answers.
     pub async fn split(&self, shard: ShardId) -> Result<ShardId> {
-        let view = self.fresh_view().await?;
+        let view = self.context.metadata.existing_view().await?;
         let record = view.shard(shard).ok_or_else(|| Error::not_found(format!("there is no shard {shard}")))?;
         self.router.call(record.slots.start, calls::Split {}).await
     }
 
     /// Answers when the bucket alone holds everything that was acknowledged before the call.
     pub async fn offload(&self) -> Result<()> {
-        let view = self.fresh_view().await?;
+        let view = self.context.metadata.existing_view().await?;
         try_join_all(view.shards.iter().map(|shard| self.router.call(shard.slots.start, calls::OffloadAll {})))
             .await
             .map(drop)

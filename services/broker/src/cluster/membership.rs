@@ -74,8 +74,7 @@ impl Registration {
 
     async fn session(&mut self, held: &mut Option<Lease>) -> Result<Infallible> {
         let (store, cluster) = (self.metadata.store.clone(), self.membership.borrow().view.cluster.id);
-        let current = self.metadata.view().await?;
-        let current = current.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+        let current = self.metadata.existing_view().await?;
         if current.cluster.id != cluster {
             return Err(Error::invalid("the metadata store now holds another cluster, restored or created anew"));
         }

@@ -54,7 +54,7 @@ impl Peers {
     }
 
     fn connect(&mut self, view: &ClusterView) {
-        let is_broker = |node| view.alive.get(&node).is_some_and(|(record, _)| record.roles.contains(&Role::Broker));
+        let is_broker = |node| view.is_live_broker(node);
         let mut connections = HashMap::new();
         for record in view.nodes().filter(|node| node.id != self.me && (is_broker(self.me) || is_broker(node.id))) {
             let Some(address) = &record.address else { continue };

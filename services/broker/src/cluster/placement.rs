@@ -134,8 +134,7 @@ impl Placement {
 
     fn open_shards(&mut self, membership: &Membership, reporter: &mpsc::UnboundedSender<Report>) {
         let (view, me) = (&membership.view, self.context.node);
-        let is_broker = view.alive.get(&me).is_some_and(|(record, _)| record.roles.contains(&Role::Broker));
-        if !is_broker || membership.is_stale() {
+        if !view.is_live_broker(me) || membership.is_stale() {
             return self.ownerless_since.clear();
         }
         let assigned = assign(view, None);

@@ -81,7 +81,7 @@ impl Manifest {
 
 /// Shards are only ever added, so a map is named by how many it has, and two writers of one name agree.
 pub(crate) async fn record_shards(metadata: &Metadata, bucket: &Bucket) -> Result<()> {
-    let view = metadata.view().await?.ok_or_else(|| Error::unavailable("the metadata store holds no cluster"))?;
+    let view = metadata.existing_view().await?;
     let shards: Vec<_> =
         view.shards.into_iter().map(|shard| MappedShard { id: shard.id, slots: shard.slots }).collect();
     write(bucket, &format!("{SHARD_MAPS}/{:04}.json", shards.len()), ShardMap { shards }, PutMode::Overwrite).await
