@@ -17,6 +17,7 @@ use crate::partitioned::KnownParents;
 use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
 use crate::shard::is_partitioned;
+use crate::subscription::KnownPlaces;
 use crate::{Cluster, Cursor, calls};
 
 /// A name can turn into a parent's, or stop being one, between two steps of a request. It then starts again.
@@ -39,6 +40,7 @@ pub struct Broker {
     pub(crate) context: Arc<Context>,
     pub(crate) router: Router,
     pub(crate) known_parents: Arc<KnownParents>,
+    pub(crate) known_places: Arc<KnownPlaces>,
     request_memory: Arc<RequestMemory>,
 }
 
@@ -48,6 +50,7 @@ impl Broker {
             context: context.clone(),
             router,
             known_parents: Arc::default(),
+            known_places: Arc::default(),
             request_memory: Arc::new(RequestMemory::new(context.settings.request_memory(), context.settings.patience)),
         }
     }

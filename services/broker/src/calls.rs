@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use esker_rpc::Service;
+use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
 use esker_types::{
     Batch, ConfigChange, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicConfig, TopicFiles,
     TopicId, TopicInfo, TopicName, TopicPage,
@@ -13,9 +14,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::router::Router;
-use crate::shard::{Admission, ColdSnapshot, Fetched, PartStored, Recognition, Resolved, Route, Shard};
+use crate::shard::{
+    Admission, ColdSnapshot, Fetched, HomeStep, PartStored, Recognition, Report, Resolved, Route, Settlement, Shard,
+    Take, Taken,
+};
 use crate::state::partition_rows::{Membership, Revision};
 use crate::state::rows::{TopicHead, TopicRef};
+use crate::state::subscription_rows::{Definition, Member};
 
 pub(crate) trait ShardCall: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Its method on the wire; see `esker_rpc::Method` before changing a call or its reply.
@@ -96,4 +101,35 @@ shard_calls! {
         = |shard| shard.append_part(name, *parent, batch, recognition);
     58 REPEATABLE Complete { name: TopicName, id: TopicId, producer: ProducerName, end: u64 } -> ()
         = |shard| shard.complete(name, *id, producer, *end);
+
+    // Subscriptions.
+    60 REPEATABLE Subscribe { name: TopicName, member: Member, change: SubscriptionChange } -> ()
+        = |shard| shard.subscribe(name, member, change);
+    61 REPEATABLE Enrol { name: TopicName, home: Definition, from: Position } -> ()
+        = |shard| shard.enrol(name, home, from);
+    62 ONCE Unsubscribe { name: TopicName, member: Member, home: Option<u64> } -> ()
+        = |shard| shard.unsubscribe(name, member, *home);
+    63 REPEATABLE AtHome { of: SubscriptionRef, step: HomeStep } -> [Option<Definition>; 2]
+        = |shard| shard.at_home(of, step);
+    64 REPEATABLE ListSubscriptions { scope: Scope, after: String, limit: usize } -> (Vec<Member>, Slot)
+        = |shard| shard.subscriptions_of(scope, after, *limit).map_ok(|members| (members, shard.slots.end));
+    65 REPEATABLE DescribeSubscription { name: TopicName, member: Member } -> Report
+        = |shard| shard.report(name, member);
+    66 REPEATABLE TakeRecords { name: TopicName, member: Member, take: Take } -> Taken
+        = |shard| shard.take(name, member, take);
+    67 REPEATABLE GiveBack { name: TopicName, member: Member, ticket: u64 } -> ()
+        = |shard| shard.give_back(name, member, *ticket);
+    68 REPEATABLE Settle {
+        name: TopicName, member: Member, issuer: (u32, u64), stamps: Vec<Stamp>, settlement: Settlement
+    } -> Vec<Stamp> = |shard| shard.settle(name, member, *issuer, stamps, settlement);
+    69 REPEATABLE AckOffsets { name: TopicName, member: Member, offsets: Vec<Offset> } -> ()
+        = |shard| shard.ack_offsets(name, member, offsets);
+    70 REPEATABLE AckThrough { name: TopicName, member: Member, last: Offset } -> ()
+        = |shard| shard.ack_through(name, member, *last);
+    71 REPEATABLE Leave { name: TopicName, member: Member, consumer: ConsumerName, session: Option<u64> } -> ()
+        = |shard| shard.leave(name, member, consumer, *session);
+    72 REPEATABLE Seek { name: TopicName, member: Member, to: Position } -> () = |shard| shard.seek(name, member, to);
+    73 ONCE SkipRecords { name: TopicName, member: Member, skip: Skip } -> u64 = |shard| shard.skip(name, member, skip);
+    74 REPEATABLE Revive { name: TopicName, member: Member, log: String, offsets: Vec<Offset> } -> Vec<Offset>
+        = |shard| shard.revive(name, member, log, offsets);
 }

@@ -39,4 +39,9 @@ impl Context {
     pub(crate) fn per_shard(&self, bytes: usize) -> usize {
         bytes / self.metrics.shards_owned.get().max(1) as usize
     }
+
+    /// Likewise for one loaded subscription.
+    pub(crate) fn per_subscription(&self, bytes: usize) -> usize {
+        bytes / self.metrics.subscriptions_loaded.get().max(1) as usize
+    }
 }

@@ -1,6 +1,6 @@
 //! The broker: topics multiplexed onto shard logs, their way into the bucket, and the cursor over both tiers.
 //!
-//! Adapters use [`Broker`] and [`Cursor`] alone. Behind them a request is routed to its topic's `shard`, which
+//! Adapters use [`Broker`], [`Cursor`] and [`Subscription`] alone. A request is routed to its topic's `shard`, which
 //! keeps its `state` in the log and in a `checkpoint`, and whose `tiering` tasks move records to the bucket.
 //! A [`Node`] starts all of it, and `cluster` decides which shards it owns.
 
@@ -19,6 +19,7 @@ mod router;
 mod settings;
 mod shard;
 mod state;
+mod subscription;
 mod tables;
 mod tiering;
 
@@ -29,3 +30,4 @@ pub use esker_cold::query;
 pub use node::{Joining, Node, NodeConfig, RestoreTarget, RestoredTopic, restore};
 pub use request_memory::Reservation;
 pub use settings::{Clock, Settings};
+pub use subscription::{Session, Subscription};

@@ -21,6 +21,8 @@ pub(crate) struct Metrics {
     pub repaired_bytes: Counter,
     pub shards_owned: Gauge,
     pub takeovers: Counter,
+    pub subscriptions_loaded: Gauge,
+    pub subscription_bytes: Gauge,
 }
 
 impl Metrics {
@@ -42,6 +44,8 @@ impl Metrics {
             repaired_bytes: Counter::default(),
             shards_owned: Gauge::default(),
             takeovers: Counter::default(),
+            subscriptions_loaded: Gauge::default(),
+            subscription_bytes: Gauge::default(),
         }
     }
 
@@ -67,6 +71,8 @@ impl Metrics {
             ("hot_bytes", "Bytes of records that are not yet in the bucket", &self.hot_bytes),
             ("hot_state_bytes", "Memory that tracks those records", &self.hot_state_bytes),
             ("shards_owned", "Shards that this broker serves", &self.shards_owned),
+            ("subscriptions_loaded", "Subscriptions in memory, once for each topic", &self.subscriptions_loaded),
+            ("subscription_state_bytes", "Memory that tracks their open records", &self.subscription_bytes),
         ];
         for (name, help, gauge) in gauges {
             registry.register(name, help, gauge.clone());

@@ -41,7 +41,7 @@ impl Default for Settings {
     }
 }
 
-/// The shares add up to less than the whole: the rest is for buffers in transit and the allocator.
+/// The shares add up to the whole. They are never all full, which leaves room for buffers and the allocator.
 impl Settings {
     fn share(&self, divisor: u64) -> usize {
         (self.memory / divisor) as usize
@@ -58,6 +58,11 @@ impl Settings {
 
     /// Index entries and rows of segments that are not yet offloaded, over all shards.
     pub(crate) fn hot_state_memory(&self) -> usize {
+        self.share(8)
+    }
+
+    /// What subscriptions know of records that wait or are in flight. Half as much again holds records themselves.
+    pub(crate) fn subscription_memory(&self) -> usize {
         self.share(8)
     }
 

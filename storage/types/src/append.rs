@@ -18,7 +18,7 @@ pub struct ProducerName(Arc<str>);
 #[serde(try_from = "String", into = "String")]
 pub struct IdempotencyKey(Arc<str>);
 
-fn label(what: &str, text: &str) -> Result<Arc<str>> {
+pub(crate) fn label(what: &str, text: &str) -> Result<Arc<str>> {
     if text.is_empty() || text.len() > limits::LABEL_BYTES || text.contains(char::is_control) {
         return Err(Error::invalid(format!(
             "{} is not a valid {what}: use 1 to {} bytes without control characters",

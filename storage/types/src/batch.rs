@@ -182,10 +182,16 @@ impl BatchBuilder {
         if record.size() > limits::RECORD_BYTES {
             return Err(record_too_large(record.size()));
         }
+        self.push_copy(record);
+        Ok(())
+    }
+
+    /// As [`Self::push`], for a record that was accepted before: headers that Esker adds may take it past the limit.
+    #[inline]
+    pub fn push_copy(&mut self, record: &Record<'_>) {
         record.encode(Step::default(), &mut self.body);
         self.count += 1;
         self.next_offset = self.next_offset.next();
-        Ok(())
     }
 
     /// Adds a record that was read from storage. Offsets must rise.

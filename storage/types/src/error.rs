@@ -27,10 +27,12 @@ pub enum ErrorCode {
     /// Stored bytes are missing or fail their checksum. The message names them.
     DataDamaged,
     Internal,
+    /// Another consumer has the exclusive subscription, or this consumer's name.
+    ConsumerConflict,
 }
 
 impl ErrorCode {
-    const NAMES: [(Self, &'static str); 12] = [
+    const NAMES: [(Self, &'static str); 13] = [
         (Self::InvalidRequest, "invalid_request"),
         (Self::NotFound, "not_found"),
         (Self::SequenceGap, "sequence_gap"),
@@ -43,6 +45,7 @@ impl ErrorCode {
         (Self::OutcomeUnknown, "outcome_unknown"),
         (Self::DataDamaged, "data_damaged"),
         (Self::Internal, "internal"),
+        (Self::ConsumerConflict, "consumer_conflict"),
     ];
 
     pub fn name(self) -> &'static str {

@@ -17,6 +17,7 @@ mod partition;
 mod position;
 mod record;
 mod retention;
+pub mod subscription;
 mod time;
 mod topic;
 pub mod units;

@@ -42,6 +42,30 @@ pub const PARTITIONS: u32 = 256;
 /// Records in one append to a partitioned topic. Its answer places each of them, and is held whole.
 pub const PARTITIONED_APPEND_RECORDS: usize = 100_000;
 
+/// Records in one ack, nack or extension: the most that one receive gives. They are logged as one step.
+pub const ACK_RECORDS: usize = PAGE_RECORDS;
+
+/// An ack timeout, an extension or a nack's delay. A longer one is likelier a mistaken unit than a plan.
+pub const SUBSCRIPTION_SPAN: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// Topics and partitions of one subscription. A receive asks each of them.
+pub const SUBSCRIPTION_TOPICS: usize = 1024;
+
+/// Consumers of one subscription. Each that joins or leaves a key-shared one moves its keys.
+pub const SUBSCRIPTION_CONSUMERS: usize = 10_000;
+
+/// The text in a subscription's filter, or of its pattern. Every record is checked against it.
+pub const FILTER_BYTES: usize = 16 * KIB;
+
+/// Headers that a filter names, for the same reason.
+pub const FILTER_HEADERS: usize = 16;
+
+/// A compiled regex. It bounds the time that one byte of a key can take.
+pub const REGEX_BYTES: usize = MIB;
+
+/// The reason of a nack. It becomes a header of each record that the nack makes a dead letter.
+pub const REASON_BYTES: usize = KIB;
+
 /// Topic names in one page of a listing.
 pub const LIST_PAGE: usize = 1000;
 

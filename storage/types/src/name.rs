@@ -26,7 +26,7 @@ pub struct TopicName(Arc<str>);
 #[serde(transparent)]
 pub struct Slot(pub u16);
 
-fn check_part(what: &str, part: &str) -> Result<()> {
+pub(crate) fn check_part(what: &str, part: &str) -> Result<()> {
     let refuse = |why: String| Err(Error::invalid(format!("{} is not a valid {what} name: {why}", quoted(part))));
     let allowed = |c: &char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '=' | ':');
     if part.is_empty() {

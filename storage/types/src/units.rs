@@ -42,13 +42,13 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 /// In the largest unit that loses nothing, so that [`parse_size`] gives `bytes` back.
-pub(crate) fn format_exact_size(bytes: u64) -> String {
+pub fn format_exact_size(bytes: u64) -> String {
     let power = (bytes.trailing_zeros() / 10).min(5);
     format!("{}{}", bytes >> (10 * power), BINARY_UNITS[power as usize])
 }
 
 /// Likewise for [`parse_duration`].
-pub(crate) fn format_exact_duration(span: Duration) -> String {
+pub fn format_exact_duration(span: Duration) -> String {
     let units = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
     match units.into_iter().find(|(_, millis)| span.as_nanos().is_multiple_of(millis * 1_000_000)) {
         Some((unit, millis)) if span.as_millis() <= u64::MAX.into() => format!("{}{unit}", span.as_millis() / millis),

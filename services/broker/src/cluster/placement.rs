@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::balance::{self, assign};
 use super::membership::Membership;
 use super::peers::Peers;
+use crate::Broker;
 use crate::context::Context;
 use crate::roster::{Member, Roster};
 use crate::router::{Destination, Router, Routes};
@@ -68,6 +69,7 @@ impl Placement {
         handed_over: CancellationToken,
     ) {
         let router = Router::new(self.routes.subscribe(), self.context.settings.patience);
+        let broker = Broker::new(&self.context, router.clone());
         let _chores = [
             AbortOnDropHandle::new(tokio::spawn(balance::rebalance_continually(self.context.clone(), router))),
             AbortOnDropHandle::new(tokio::spawn(forget_retired_nodes(self.context.clone()))),
@@ -78,7 +80,7 @@ impl Placement {
             self.publish_roster(&membership);
             self.close_shards(&membership.view, leaving);
             if !leaving {
-                self.open_shards(&membership, &reporter);
+                self.open_shards(&membership, &broker, &reporter);
             } else if self.held.is_empty() {
                 handed_over.cancel();
             }
@@ -132,7 +134,7 @@ impl Placement {
         }
     }
 
-    fn open_shards(&mut self, membership: &Membership, reporter: &mpsc::UnboundedSender<Report>) {
+    fn open_shards(&mut self, membership: &Membership, broker: &Broker, reporter: &mpsc::UnboundedSender<Report>) {
         let (view, me) = (&membership.view, self.context.node);
         if !view.is_live_broker(me) || membership.is_stale() {
             return self.ownerless_since.clear();
@@ -141,7 +143,7 @@ impl Placement {
         for record in &view.shards {
             let resting = self.failures.get(&record.id).is_some_and(|(_, at)| at.elapsed() < TICK);
             if self.falls_to_me(membership, record, assigned.get(&record.id)) && !resting {
-                let task = || tokio::spawn(hold(self.context.clone(), record.id, reporter.clone()));
+                let task = || tokio::spawn(hold(broker.clone(), record.id, reporter.clone()));
                 self.held
                     .entry(record.id)
                     .or_insert_with(|| Held { shard: None, _task: AbortOnDropHandle::new(task()) });
@@ -180,11 +182,11 @@ impl Placement {
     }
 }
 
-async fn hold(context: Arc<Context>, id: ShardId, reporter: mpsc::UnboundedSender<Report>) {
+async fn hold(broker: Broker, id: ShardId, reporter: mpsc::UnboundedSender<Report>) {
     let serve = async {
-        let Some(running) = take_over(&context, id).await? else { return Ok(()) };
+        let Some(running) = take_over(&broker.context, id).await? else { return Ok(()) };
         let _ = reporter.send(Report::Opened(running.shard.clone()));
-        running.run().await
+        running.run(broker).await
     };
     // What a panic leaves in memory is dropped with the shard, and the next takeover reads what is durable.
     let outcome = futures::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(serve)).await;

@@ -33,7 +33,7 @@ impl KnownParents {
 }
 
 /// Each record's partition, and the records of each partition.
-fn divide(batch: &Batch, route: &Route) -> Result<(Vec<u32>, Vec<Batch>)> {
+fn divide(batch: &Batch, route: &Route) -> (Vec<u32>, Vec<Batch>) {
     let (producer, first, rotation) = match &route.recognition {
         Recognition::None => (None, 0, rand::random()),
         Recognition::Token(token) => (None, 0, *token as u32),
@@ -50,10 +50,10 @@ fn divide(batch: &Batch, route: &Route) -> Result<(Vec<u32>, Vec<Batch>)> {
         };
         parts.resize_with(parts.len().max(partition as usize + 1), BatchBuilder::default);
         let sequence = producer.map(|producer| Sequence { producer, number });
-        parts[partition as usize].push(&Record { sequence, ..stored.record })?;
+        parts[partition as usize].push_copy(&Record { sequence, ..stored.record });
         chosen.push(partition);
     }
-    Ok((chosen, parts.into_iter().map(BatchBuilder::finish).collect()))
+    (chosen, parts.into_iter().map(BatchBuilder::finish).collect())
 }
 
 fn partly_stored(error: &Error) -> Error {
@@ -93,7 +93,7 @@ impl Broker {
             self.known_parents.0.write().remove(name);
             return Ok(None);
         };
-        let (chosen, parts) = divide(&append.batch, &route)?;
+        let (chosen, parts) = divide(&append.batch, &route);
         let route = &route;
         let store = |(partition, batch): (u32, Batch)| async move {
             if batch.is_empty() {

@@ -22,7 +22,7 @@ fn unless_missing(outcome: Result<()>) -> Result<()> {
 }
 
 impl Broker {
-    async fn look_up(&self, name: TopicName) -> Result<Option<TopicHead>> {
+    pub(crate) async fn look_up(&self, name: TopicName) -> Result<Option<TopicHead>> {
         self.router.call(name.slot(), calls::LookUp { name }).await
     }
 

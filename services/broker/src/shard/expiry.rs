@@ -177,7 +177,12 @@ impl Shard {
     }
 
     /// `None` at the topic's end.
-    async fn publish_time_at(&self, name: &TopicName, topic: TopicRef, offset: Offset) -> Result<Option<Timestamp>> {
+    pub(super) async fn publish_time_at(
+        &self,
+        name: &TopicName,
+        topic: TopicRef,
+        offset: Offset,
+    ) -> Result<Option<Timestamp>> {
         let hot = self.inspect(|memory| {
             let end = memory.head_of(name, topic)?.end_offset;
             let is_hot = offset >= memory.hot.start(topic.id).unwrap_or(end);

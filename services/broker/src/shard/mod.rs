@@ -19,6 +19,7 @@ mod repair;
 mod replay;
 mod running;
 mod split;
+mod subscriptions;
 mod takeover;
 mod writer;
 
@@ -38,6 +39,8 @@ use self::memory::ShardMemory;
 pub(crate) use self::parents::is_partitioned;
 pub(crate) use self::relay::{Admission, PartStored, Recognition, Route};
 use self::running::Exit;
+use self::subscriptions::Subscriptions;
+pub(crate) use self::subscriptions::{HomeStep, OriginHeaders, Report, Settlement, Take, Taken, is_origin_header};
 pub(crate) use self::takeover::take_over;
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
@@ -53,6 +56,7 @@ pub(crate) struct Shard {
     pub checkpoint: Checkpoint,
     pub memory: Mutex<ShardMemory>,
     pub tiering: Tiering,
+    subscriptions: Subscriptions,
     /// Wakes the writer: there is something to log, seal or trim.
     pub writer_wakeup: Notify,
     exit_requested: Notify,

@@ -11,9 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::expiry::expire_continually;
 use super::log_driver::LogDriver;
 use super::repair::repair_continually;
+use super::subscriptions::serve_subscriptions;
 use super::writer::Writer;
 use super::{Shard, moving};
-use crate::tiering;
+use crate::{Broker, tiering};
 
 /// How long a closing shard waits for its last writes and the seal.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -60,13 +61,14 @@ impl RunningShard {
         Self { shard: Arc::new(shard), driver }
     }
 
-    pub(crate) async fn run(mut self) -> Result<()> {
+    pub(crate) async fn run(mut self, broker: Broker) -> Result<()> {
         let shard = self.shard.clone();
         let background = [
             AbortOnDropHandle::new(tokio::spawn(tiering::offload_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(tiering::maintain_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(expire_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(repair_continually(shard.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(serve_subscriptions(shard.clone(), broker))),
         ];
         let drained_too_slowly = async {
             shard.exit_requested.notified().await;

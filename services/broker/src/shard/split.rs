@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::node::manifest;
 use crate::state::row::{Change, Row, successor};
 use crate::state::rows::{Doomed, Expiry, Progress, Review, TopicHead, TopicRef};
+use crate::state::subscription_rows::Definition;
 
 const ROWS_PER_STEP: usize = 20_000;
 const DELETION_POLL: Duration = Duration::from_millis(50);
@@ -97,10 +98,13 @@ async fn for_rows_in(
     change: fn(Change) -> Change,
 ) -> Result<()> {
     type SlotOf = fn(&Change) -> Option<Slot>;
-    let ranges: [(Range<Bytes>, SlotOf); 4] = [
+    let ranges: [(Range<Bytes>, SlotOf); 5] = [
         (TopicHead::all().bytes, |row| Some(TopicHead::name_in(&row.key)?.slot())),
         (Review::by_due_time().bytes, |row| Some(Review::decode(row.value.as_ref()?).ok()?.topic.slot)),
         (Expiry::due_from(Timestamp(0)).bytes, |row| Some(Expiry::decode(row.value.as_ref()?).ok()?.topic.slot)),
+        (Definition::of_all_namespaces().bytes, |row| {
+            Some(Definition::slot_of(&Definition::decode(row.value.as_ref()?).ok()?.subscription))
+        }),
         (TopicRef::rows_in(slots), |row| TopicRef::slot_in(&row.key)),
     ];
     let mut changes = Vec::new();

@@ -6,4 +6,5 @@ pub(crate) mod layers;
 pub(crate) mod partition_rows;
 pub(crate) mod row;
 pub(crate) mod rows;
+pub(crate) mod subscription_rows;
 pub(crate) mod tail;

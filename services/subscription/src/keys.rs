@@ -1,0 +1,177 @@
+//! Keeps each key of a key-shared subscription at one consumer at a time, in order.
+//!
+//! Consumers own ranges of a hash ring. A key follows its range only once none of its records is in flight.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::num::NonZeroU64;
+
+use esker_types::subscription::ConsumerName;
+use roaring::RoaringTreemap;
+use twox_hash::XxHash3_64;
+
+use crate::consumers::ConsumerId;
+
+/// Ranges per consumer. With this many, their shares differ by about a tenth.
+const POINTS: u64 = 100;
+/// Past this many waiting records a key keeps only offsets, in a bitmap, and its records are read again later.
+const LONGEST_LINE: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct KeyHash(NonZeroU64);
+
+impl KeyHash {
+    pub(crate) fn of(key: &[u8]) -> Self {
+        Self(NonZeroU64::new(XxHash3_64::oneshot(key)).unwrap_or(NonZeroU64::MIN))
+    }
+}
+
+#[derive(Default)]
+struct Key {
+    /// In offset order, each with whether a nack's delay holds it.
+    line: VecDeque<(u64, bool)>,
+    /// Behind the line. It may list records that have been acknowledged since.
+    overflow: RoaringTreemap,
+    in_flight: VecDeque<u64>,
+    holder: ConsumerId,
+    /// Whether more may follow what is in flight: the holder is sure to see it in order, and has returned none.
+    flowing: bool,
+    offered: Option<(ConsumerId, u64)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    keys: HashMap<KeyHash, Key>,
+    ring: BTreeMap<u64, ConsumerId>,
+    /// For each consumer, the first waiting record of every key that it may take.
+    offers: BTreeMap<(ConsumerId, u64), KeyHash>,
+    /// Keys whose line is empty and whose overflow is not.
+    starved: BTreeSet<KeyHash>,
+    overflowed: usize,
+    max_per_key: Option<u32>,
+}
+
+fn points(name: &ConsumerName) -> impl Iterator<Item = u64> {
+    (0..POINTS).map(|seed| XxHash3_64::oneshot_with_seed(seed, name.as_str().as_bytes()))
+}
+
+impl Keys {
+    pub(crate) fn new(max_per_key: Option<u32>) -> Self {
+        Self { max_per_key, ..Self::default() }
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        320 * self.keys.len() + 2 * self.overflowed
+    }
+
+    pub(crate) fn add_consumer(&mut self, id: ConsumerId, name: &ConsumerName) {
+        self.ring.extend(points(name).map(|point| (point, id)));
+        self.offer_all();
+    }
+
+    pub(crate) fn remove_consumer(&mut self, name: &ConsumerName) {
+        if points(name).filter(|point| self.ring.remove(point).is_some()).count() > 0 {
+            self.offer_all();
+        }
+    }
+
+    fn offer_all(&mut self) {
+        for hash in self.keys.keys().copied().collect::<Vec<_>>() {
+            self.change(hash, |_| ());
+        }
+    }
+
+    /// Says whether the record is in the line, and not in the overflow.
+    pub(crate) fn push(&mut self, hash: KeyHash, offset: u64, held: bool) -> bool {
+        let in_line = self.change(hash, |key| {
+            let place = key.line.partition_point(|(other, _)| *other < offset);
+            let in_line = place < LONGEST_LINE && key.overflow.min().is_none_or(|first| offset < first);
+            if in_line {
+                key.line.insert(place, (offset, held));
+            } else {
+                key.overflow.insert(offset);
+            }
+            in_line
+        });
+        self.overflowed += usize::from(!in_line);
+        in_line
+    }
+
+    pub(crate) fn remove(&mut self, hash: KeyHash, offset: u64) {
+        self.change(hash, |key| key.place_of(offset).map(|place| key.line.remove(place)));
+    }
+
+    pub(crate) fn end_hold(&mut self, hash: KeyHash, offset: u64) {
+        self.change(hash, |key| key.place_of(offset).map(|place| key.line[place].1 = false));
+    }
+
+    pub(crate) fn first_for(&self, consumer: ConsumerId) -> Option<u64> {
+        self.offers.range((consumer, 0)..=(consumer, u64::MAX)).next().map(|((_, offset), _)| *offset)
+    }
+
+    /// Moves a record from the line, if it is there, into flight.
+    pub(crate) fn start_flight(&mut self, hash: KeyHash, offset: u64, consumer: ConsumerId) {
+        self.change(hash, |key| {
+            let from_line = key.line.pop_front_if(|(first, _)| *first == offset).is_some();
+            key.flowing = from_line && (key.flowing || key.in_flight.is_empty());
+            key.holder = consumer;
+            key.in_flight.insert(key.in_flight.partition_point(|other| *other < offset), offset);
+        });
+    }
+
+    pub(crate) fn end_flight(&mut self, hash: KeyHash, offset: u64) {
+        self.change(hash, |key| key.in_flight.binary_search(&offset).map(|place| key.in_flight.remove(place)).ok());
+    }
+
+    /// No later record follows until all that are in flight have ended.
+    pub(crate) fn stop_flow(&mut self, hash: KeyHash) {
+        self.change(hash, |key| key.flowing = false);
+    }
+
+    /// Takes the next offsets from the overflow of a key whose line is empty.
+    pub(crate) fn refill(&mut self) -> Option<Vec<u64>> {
+        let offsets = self.change(*self.starved.first()?, |key| {
+            let offsets: Vec<u64> = key.overflow.iter().take(LONGEST_LINE).collect();
+            key.overflow.remove_range(..=offsets.last().copied().unwrap_or_default());
+            offsets
+        });
+        self.overflowed = self.overflowed.saturating_sub(offsets.len());
+        Some(offsets)
+    }
+
+    /// Applies `change`, and works out anew who may take the key's first record.
+    fn change<T>(&mut self, hash: KeyHash, change: impl FnOnce(&mut Key) -> T) -> T {
+        let key = self.keys.entry(hash).or_default();
+        let outcome = change(key);
+        let owner = || self.ring.range(hash.0.get()..).chain(&self.ring).next().map(|(_, owner)| *owner);
+        let offer = key.offer(owner, self.max_per_key);
+        if offer != key.offered {
+            if let Some(earlier) = std::mem::replace(&mut key.offered, offer) {
+                self.offers.remove(&earlier);
+            }
+            self.offers.extend(offer.map(|offer| (offer, hash)));
+        }
+        if key.line.is_empty() && !key.overflow.is_empty() {
+            self.starved.insert(hash);
+        } else {
+            self.starved.remove(&hash);
+            if key.line.is_empty() && key.in_flight.is_empty() {
+                self.keys.remove(&hash);
+            }
+        }
+        outcome
+    }
+}
+
+impl Key {
+    fn place_of(&self, offset: u64) -> Option<usize> {
+        self.line.binary_search_by_key(&offset, |(other, _)| *other).ok()
+    }
+
+    fn offer(&self, owner: impl Fn() -> Option<ConsumerId>, max_per_key: Option<u32>) -> Option<(ConsumerId, u64)> {
+        let &(first, false) = self.line.front()? else { return None };
+        let Some(&oldest_in_flight) = self.in_flight.front() else { return Some((owner()?, first)) };
+        let has_room = max_per_key.is_none_or(|most| self.in_flight.len() < most as usize);
+        let in_order = first < oldest_in_flight || (self.flowing && owner() == Some(self.holder));
+        (has_room && in_order).then_some((self.holder, first))
+    }
+}

@@ -1,0 +1,147 @@
+//! Consumers joining, falling silent and leaving.
+
+use esker_types::subscription::{ConsumerInfo, ConsumerName, SubscriptionType};
+use esker_types::{Error, ErrorCode, Result, limits};
+
+use super::{Machine, Return};
+use crate::consumers::{ConsumerId, Visitor};
+
+impl Machine {
+    /// Joins the consumer if it is new. It does not fall silent until the matching [`Self::end_request`].
+    pub fn begin_request(&mut self, visitor: &Visitor) -> Result<ConsumerId> {
+        let conflict = |message: String| Err(Error::new(ErrorCode::ConsumerConflict, message));
+        let id = match self.consumers.named(&visitor.name).map(|(id, known)| (id, known.visitor.session)) {
+            Some((id, session)) if session == visitor.session => id,
+            Some((_, session)) if session > visitor.session => {
+                return conflict(format!("another connection has the consumer name {:?}", visitor.name.as_str()));
+            }
+            Some((earlier, _)) => {
+                self.dismiss(earlier, &Return::Left);
+                self.join(visitor)
+            }
+            None => match self.consumers.first().map(|(_, first)| &first.visitor.name) {
+                Some(first) if self.config.kind == SubscriptionType::Exclusive => {
+                    return conflict(format!(
+                        "the subscription is exclusive, and consumer {:?} has it",
+                        first.as_str()
+                    ));
+                }
+                _ if self.consumers.len() >= limits::SUBSCRIPTION_CONSUMERS => {
+                    let message = format!("the subscription has {} consumers already", limits::SUBSCRIPTION_CONSUMERS);
+                    return Err(Error::new(ErrorCode::Throttled, message));
+                }
+                _ => self.join(visitor),
+            },
+        };
+        self.hear(id);
+        self.consumers.get_mut(id).into_iter().for_each(|consumer| consumer.requests += 1);
+        Ok(id)
+    }
+
+    pub fn end_request(&mut self, id: ConsumerId) {
+        self.consumers.get_mut(id).into_iter().for_each(|consumer| consumer.requests -= 1);
+        self.hear(id);
+    }
+
+    fn join(&mut self, visitor: &Visitor) -> ConsumerId {
+        let id = self.consumers.add(visitor, self.now);
+        if self.is_keyed() {
+            self.queue.keys.add_consumer(id, &visitor.name);
+        }
+        id
+    }
+
+    pub(super) fn hear(&mut self, id: ConsumerId) {
+        let keyed = self.is_keyed();
+        let Some(consumer) = self.consumers.get_mut(id) else { return };
+        consumer.heard = self.now;
+        if std::mem::take(&mut consumer.silent) && keyed {
+            self.queue.keys.add_consumer(id, &consumer.visitor.name);
+        }
+        let silent_at = consumer.falls_silent_at(self.config.consumer_timeout);
+        self.next_silence = self.next_silence.into_iter().chain(silent_at).min();
+    }
+
+    /// Its records return at once. With `session`, only that session of the name leaves.
+    pub fn leave(&mut self, name: &ConsumerName, session: Option<u64>) {
+        match self.consumers.named(name) {
+            Some((id, known)) if session.is_none() || known.visitor.session == session => {
+                self.dismiss(id, &Return::Left)
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn dismiss(&mut self, id: ConsumerId, why: &Return) {
+        let Some(consumer) = self.consumers.get(id) else { return };
+        self.queue.keys.remove_consumer(&consumer.visitor.name);
+        let held = self.leases.handouts().filter(|(_, handout)| handout.consumer == id);
+        for (slot, was_sent) in held.map(|(slot, handout)| (slot, handout.deadline.is_some())).collect::<Vec<_>>() {
+            self.return_handout(slot, if was_sent { why } else { &Return::Undelivered });
+        }
+        self.consumers.remove(id);
+    }
+
+    /// A session's records went with its connection. Any other consumer may still be working on its own.
+    fn fall_silent(&mut self, id: ConsumerId) {
+        let Some(consumer) = self.consumers.get_mut(id) else { return };
+        consumer.silent = true;
+        if consumer.visitor.session.is_some() || consumer.in_flight == 0 {
+            self.dismiss(id, &Return::Left);
+        } else {
+            self.queue.keys.remove_consumer(&consumer.visitor.name);
+        }
+    }
+
+    pub(super) fn notice_silence(&mut self) {
+        let timeout = self.config.consumer_timeout;
+        let times = self.consumers.iter().filter_map(|(id, consumer)| Some((id, consumer.falls_silent_at(timeout)?)));
+        let (silent, heard): (Vec<_>, Vec<_>) = times.partition(|(_, time)| *time <= self.now);
+        self.next_silence = heard.iter().map(|(_, time)| *time).min();
+        silent.into_iter().for_each(|(id, _)| self.fall_silent(id));
+    }
+
+    pub(super) fn time_out(&mut self, slot: u32) {
+        let Some((id, given_at)) = self.leases.handout(slot).map(|handout| (handout.consumer, handout.given_at)) else {
+            return;
+        };
+        self.return_handout(slot, &Return::TimedOut);
+        // One that has said nothing since it got them has most likely crashed: its keys need wait no longer.
+        let grace = self.config.ack_timeout / 4;
+        if self.consumers.get(id).is_some_and(|consumer| {
+            consumer.visitor.session.is_none() && consumer.requests == 0 && consumer.heard <= given_at.plus(grace)
+        }) {
+            self.fall_silent(id);
+        }
+    }
+
+    pub(super) fn count_in_flight(&mut self, id: ConsumerId, change: i64) {
+        let Some(consumer) = self.consumers.get_mut(id) else { return };
+        consumer.in_flight = consumer.in_flight.saturating_add_signed(change);
+        if consumer.silent && consumer.in_flight == 0 {
+            self.consumers.remove(id);
+        }
+    }
+
+    /// Whether it is attached, and not standing by.
+    pub fn is_served(&self, id: ConsumerId) -> bool {
+        match self.config.kind.has_one_active_consumer() {
+            true => self.consumers.first().is_some_and(|(first, _)| first == id),
+            false => self.consumers.get(id).is_some(),
+        }
+    }
+
+    /// `None` once it has left.
+    pub fn in_flight_at(&self, id: ConsumerId) -> Option<u64> {
+        Some(self.consumers.get(id)?.in_flight)
+    }
+
+    pub fn consumers(&self) -> Vec<ConsumerInfo> {
+        let all = self.consumers.iter().map(|(id, consumer)| ConsumerInfo {
+            name: consumer.visitor.name.clone(),
+            in_flight: consumer.in_flight,
+            active: self.is_served(id) && !consumer.silent,
+        });
+        all.collect()
+    }
+}

@@ -1,0 +1,132 @@
+//! Gathers records for a consumer and puts them in flight.
+
+use esker_types::Offset;
+use esker_types::subscription::Stamp;
+
+use super::{Machine, Return};
+use crate::consumers::ConsumerId;
+use crate::leases::Handout;
+use crate::queue::Traits;
+
+/// One receive, while its records are gathered. End it with [`Machine::seal`] or [`Machine::abandon`].
+#[derive(Debug)]
+pub struct Order {
+    consumer: ConsumerId,
+    ticket: u64,
+    records_left: usize,
+    bytes_left: usize,
+    /// The most that the consumer may have in flight.
+    window: u64,
+    /// Its slot and serial, once it has a record.
+    handout: Option<(u32, u16)>,
+}
+
+impl Order {
+    /// `ticket` is a random number by which the records can be given back.
+    pub fn new(consumer: ConsumerId, ticket: u64, records: usize, bytes: usize, window: u64) -> Self {
+        Self { consumer, ticket, records_left: records, bytes_left: bytes, window, handout: None }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.handout.is_none()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.records_left == 0 && !self.is_empty()
+    }
+}
+
+impl Machine {
+    /// Whether the consumer would get a record if there were one.
+    pub fn has_room(&self, consumer: ConsumerId, window: u64) -> bool {
+        self.is_served(consumer) && self.in_flight_at(consumer).is_some_and(|held| held < window)
+    }
+
+    pub fn has_ready(&self, consumer: ConsumerId, window: u64) -> bool {
+        self.has_room(consumer, window) && self.first_for(consumer, self.unread_from()).is_some()
+    }
+
+    fn unread_from(&self) -> u64 {
+        if self.unread_leases.is_empty() { self.unread.min().unwrap_or(u64::MAX) } else { 0 }
+    }
+
+    fn first_for(&self, consumer: ConsumerId, below: u64) -> Option<(u64, Traits)> {
+        self.queue.first_for(consumer).filter(|(offset, _)| *offset < below)
+    }
+
+    /// The slot of the order's records, unless a seek or the consumer's leaving has taken them away.
+    fn slot_of(&self, order: &Order) -> Option<u32> {
+        let (slot, serial) = order.handout?;
+        self.leases.handout(slot).filter(|found| (found.serial, found.ticket) == (serial, order.ticket)).map(|_| slot)
+    }
+
+    /// Adds to the order what its consumer may take now.
+    pub fn fill(&mut self, order: &mut Order) {
+        let mut slot = self.slot_of(order);
+        order.handout = order.handout.filter(|_| slot.is_some());
+        let Some(held) = self.in_flight_at(order.consumer).filter(|_| self.is_served(order.consumer)) else { return };
+        let (below, mut taken) = (self.unread_from(), 0);
+        while order.records_left > 0
+            && held + taken < order.window
+            && let Some((offset, traits)) = self.first_for(order.consumer, below)
+        {
+            if traits.size as usize > order.bytes_left && slot.is_some() {
+                order.records_left = 0;
+                break;
+            }
+            let slot = *slot.get_or_insert_with(|| self.open_handout(order));
+            self.queue.take(offset, order.consumer);
+            self.leases.grant(slot, offset, traits);
+            let earlier = self.ledger.deliveries(offset);
+            self.ledger.set_deliveries(offset, earlier.saturating_add(1), None);
+            self.counters.redeliveries += u64::from(earlier > 0);
+            order.bytes_left = order.bytes_left.saturating_sub(traits.size as usize);
+            order.records_left -= 1;
+            taken += 1;
+        }
+        self.counters.delivered += taken;
+        self.count_in_flight(order.consumer, taken as i64);
+    }
+
+    fn open_handout(&mut self, order: &mut Order) -> u32 {
+        self.handouts_made = self.handouts_made.wrapping_add(1);
+        let (consumer, ticket, serial) = (order.consumer, order.ticket, self.handouts_made);
+        let handout = Handout { consumer, serial, ticket, given_at: self.now, deadline: None, offsets: <_>::default() };
+        let slot = self.leases.open(handout);
+        order.handout = Some((slot, serial));
+        slot
+    }
+
+    /// Starts the ack timeout, and gives the order's records in offset order.
+    pub fn seal(&mut self, order: &Order) -> Vec<Stamp> {
+        let Some((slot, handout)) = self.slot_of(order).and_then(|slot| Some((slot, self.leases.handout(slot)?)))
+        else {
+            return Vec::new();
+        };
+        let stamp = |at| Stamp { offset: Offset(at), delivery: self.ledger.deliveries(at), serial: handout.serial };
+        let stamps: Vec<Stamp> = handout.offsets.iter().map(stamp).collect();
+        // Without a connection this answer may be lost and the next one not, so the next holds none of these keys.
+        if self.is_keyed() && self.consumers.get(order.consumer).is_some_and(|it| it.visitor.session.is_none()) {
+            for stamp in &stamps {
+                let key = self.leases.get_mut(stamp.offset.0).and_then(|lease| lease.traits.key);
+                key.into_iter().for_each(|key| self.queue.keys.stop_flow(key));
+            }
+        }
+        self.leases.seal(slot, self.now.plus(self.config.ack_timeout));
+        stamps
+    }
+
+    /// For records that never left the broker, sealed or not: they return as if they had not been taken.
+    pub fn abandon(&mut self, order: &Order) {
+        if let Some(slot) = self.slot_of(order) {
+            self.return_handout(slot, &Return::Undelivered);
+        }
+    }
+
+    /// As [`Self::abandon`], from another broker or after a takeover.
+    pub fn give_back(&mut self, ticket: u64) {
+        if let Some(slot) = self.leases.with_ticket(ticket) {
+            self.return_handout(slot, &Return::Undelivered);
+        }
+    }
+}
