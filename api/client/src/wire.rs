@@ -5,15 +5,24 @@
 mod append;
 mod cluster;
 mod error;
+mod scalars;
 mod settings;
 mod sql;
+mod subscription;
 mod topic;
 
 pub use append::{AppendAnswer, NextSequence, RecordPlace};
 pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use scalars::{DurationField, PositionField, SizeField};
 pub use settings::{Columns, RetentionSettings, TopicSettings};
 pub use sql::{SqlColumn, SqlRequest, SqlResult};
+pub use subscription::{
+    AckRequest, BackoffSettings, ConsumerDescription, ExtendRequest, FilterSettings, MatchSettings, NackRequest,
+    ReceiveRequest, RedriveAnswer, RedriveRequest, SeekRequest, SkipAnswer, SkipRequest, StaleAnswer, SubscribedTopic,
+    SubscriptionBody, SubscriptionDescription, SubscriptionFigures, SubscriptionKind, SubscriptionList,
+    delivery_columns, subscription_path, subscriptions_path,
+};
 pub use topic::{FileEntry, FileList, TopicDescription, TopicList};
 
 /// The media types of requests and answers.

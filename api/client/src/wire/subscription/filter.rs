@@ -1,0 +1,66 @@
+use std::collections::BTreeMap;
+
+use esker_types::subscription::{Filter, Match};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// A record passes if every part matches. One without the key or the header does not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = r#"a filter such as {"key":"a","headers":{"region":["eu","us"]}}"#)]
+pub struct FilterSettings {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<MatchSettings>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub headers: BTreeMap<String, MatchSettings>,
+}
+
+/// A text, a list of texts, a prefix, or a regex that must match the whole key or value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = r#"a match is "text", ["one","of"], {"prefix":"…"} or {"regex":"…"}"#)]
+pub enum MatchSettings {
+    Exactly(String),
+    OneOf(Vec<String>),
+    Prefix { prefix: String },
+    Regex { regex: String },
+}
+
+impl From<Match> for MatchSettings {
+    fn from(part: Match) -> Self {
+        match part {
+            Match::OneOf(mut texts) if texts.len() == 1 => Self::Exactly(texts.remove(0)),
+            Match::OneOf(texts) => Self::OneOf(texts),
+            Match::Prefix(prefix) => Self::Prefix { prefix },
+            Match::Regex(regex) => Self::Regex { regex },
+        }
+    }
+}
+
+impl From<MatchSettings> for Match {
+    fn from(part: MatchSettings) -> Self {
+        match part {
+            MatchSettings::Exactly(text) => Self::OneOf(vec![text]),
+            MatchSettings::OneOf(texts) => Self::OneOf(texts),
+            MatchSettings::Prefix { prefix } => Self::Prefix(prefix),
+            MatchSettings::Regex { regex } => Self::Regex(regex),
+        }
+    }
+}
+
+impl From<Filter> for FilterSettings {
+    fn from(Filter { key, headers }: Filter) -> Self {
+        Self {
+            key: key.map(Into::into),
+            headers: headers.into_iter().map(|(name, part)| (name, part.into())).collect(),
+        }
+    }
+}
+
+impl From<FilterSettings> for Filter {
+    fn from(FilterSettings { key, headers }: FilterSettings) -> Self {
+        Self {
+            key: key.map(Into::into),
+            headers: headers.into_iter().map(|(name, part)| (name, part.into())).collect(),
+        }
+    }
+}
