@@ -63,15 +63,22 @@ pub(crate) trait Decoder: Default + Send + 'static {
 #[derive(Default)]
 pub(crate) struct ArrowDecoder(StreamDecoder);
 
+impl ArrowDecoder {
+    /// Takes bytes from `chunk` up to the end of a message, and gives its rows if it has any.
+    pub fn columns(&mut self, chunk: &mut Bytes) -> Result<Option<RecordBatch>> {
+        let mut buffer = Buffer::from(chunk.clone());
+        let columns = self.0.decode(&mut buffer).map_err(|error| Error::internal(error.to_string()))?;
+        *chunk = chunk.slice(chunk.len() - buffer.len()..);
+        Ok(columns.filter(|columns| columns.num_rows() > 0))
+    }
+}
+
 impl Decoder for ArrowDecoder {
     type Records = (Option<u32>, Batch);
     const MEDIA_TYPE: &'static str = media::ARROW;
 
     fn decode(&mut self, chunk: &mut Bytes) -> Result<Option<Piece<Self::Records>>> {
-        let mut buffer = Buffer::from(chunk.clone());
-        let columns = self.0.decode(&mut buffer).map_err(|error| Error::internal(error.to_string()))?;
-        *chunk = chunk.slice(chunk.len() - buffer.len()..);
-        let Some(mut columns) = columns.filter(|columns| columns.num_rows() > 0) else { return Ok(None) };
+        let Some(mut columns) = self.columns(chunk)? else { return Ok(None) };
         let partition = take_partition(&mut columns);
         let batch = envelope::stored_from_arrow(&columns)?;
         let (count, next) = (batch.len() as u64, vec![(partition, batch.end_offset())]);
@@ -85,9 +92,9 @@ impl Decoder for ArrowDecoder {
 }
 
 /// The rows of one message are all of one partition.
-fn take_partition(columns: &mut RecordBatch) -> Option<u32> {
+pub(crate) fn take_partition(columns: &mut RecordBatch) -> Option<u32> {
     let column = columns.remove_column(columns.schema().index_of(envelope::PARTITION).ok()?);
-    column.as_primitive_opt::<Int32Type>()?.values().first().map(|partition| *partition as u32)
+    column.as_primitive_opt::<Int32Type>()?.iter().next()?.map(|partition| partition as u32)
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,7 @@ use reqwest::{Method, RequestBuilder, Response};
 
 use crate::Client;
 use crate::decode::{ArrowDecoder, Decoder, LineDecoder, Piece, Tail};
-use crate::transport::{ANSWER_TIMEOUT, Effect, server_of};
+use crate::transport::{ANSWER_TIMEOUT, Effect, QUIET_SUCCESS, server_of};
 use crate::wire::{INCARNATION_HEADER, POSITION_HEADER};
 
 /// By default, from the earliest record to the present end.
@@ -100,9 +100,6 @@ fn resuming<D: Decoder>(
         }
     })
 }
-
-/// A followed stream that stayed open this long has worked, even if the topic had nothing new.
-const QUIET_SUCCESS: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// One HTTP response of a read.
 struct Attempt<D> {

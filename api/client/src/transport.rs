@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use bytes::Bytes;
 use esker_types::{Error, ErrorCode, Result, limits};
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response};
@@ -23,6 +24,10 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Outlasts the server's own deadline, whose answer says more.
 pub(crate) const ANSWER_TIMEOUT: Duration = limits::APPEND_DEADLINE.saturating_mul(2);
+/// For a request whose work has no bound.
+pub(crate) const UNHURRIED: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A request that waited this long for new records has worked, even if it then failed without any.
+pub(crate) const QUIET_SUCCESS: Duration = Duration::from_secs(5);
 
 /// A connection to one cluster. Clones share their sockets.
 #[derive(Clone)]
@@ -114,13 +119,19 @@ impl Client {
         path: &str,
         build: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<T> {
-        let attempt = || async {
-            let response = self.send(method.clone(), path, &|request| build(request.timeout(ANSWER_TIMEOUT))).await?;
-            let body = self.unless_hung(server_of(&response), response.bytes()).await?;
-            let body = body.map_err(|error| self.lost(&error))?;
-            serde_json::from_slice(&body).map_err(|error| self.unintelligible(error))
-        };
-        self.retry(effect, attempt).await
+        let body = self.retry(effect, || self.fetch(method.clone(), path, &build)).await?;
+        serde_json::from_slice(&body).map_err(|error| self.unintelligible(error))
+    }
+
+    /// Sends once, and gives the whole body of a success. `build` may set a longer timeout.
+    pub(crate) async fn fetch(
+        &self,
+        method: Method,
+        path: &str,
+        build: &impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Bytes> {
+        let response = self.send(method, path, &|request| build(request.timeout(ANSWER_TIMEOUT))).await?;
+        self.unless_hung(server_of(&response), response.bytes()).await?.map_err(|error| self.lost(&error))
     }
 
     pub(crate) async fn retry<T, F: Future<Output = Result<T>>>(
@@ -236,6 +247,11 @@ impl Server {
         let http = http.build().map_err(|error| Error::internal(format!("cannot use {url}: {}", cause(&error))))?;
         Ok(Self { url: url.as_str().trim_end_matches('/').to_owned(), http, health: None.into() })
     }
+}
+
+/// Whether the request that failed so may have been carried out all the same.
+pub(crate) fn leaves_doubt(error: &Error) -> bool {
+    matches!(error.code, ErrorCode::OutcomeUnknown | ErrorCode::Internal)
 }
 
 pub(crate) fn server_of(response: &Response) -> usize {
