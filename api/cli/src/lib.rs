@@ -1,15 +1,18 @@
-//! The client commands of the esker binary: `produce`, `read`, `sql`, `topic` and `cluster`, and the `demo` story.
+//! The client commands of the esker binary: `produce`, `read`, `consume`, `sql`, `topic`, `subscription` and `cluster`,
+//! and the `demo` story.
 //!
 //! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
 
 mod cluster;
 mod connection;
+mod consume;
 mod demo;
 mod fingerprint;
 pub mod import;
 mod produce;
 mod read;
 mod sql;
+mod subscription;
 mod terminal;
 mod topic;
 
@@ -21,10 +24,14 @@ pub enum ClientCommand {
     Produce(produce::Produce),
     /// Print a topic's records, hot or cold
     Read(read::Read),
+    /// Print records from a subscription, and acknowledge them
+    Consume(consume::Consume),
     /// Query topics with SQL
     Sql(sql::Sql),
     /// List, create, inspect, offload and delete topics
     Topic(topic::Topic),
+    /// Create, inspect, move and delete subscriptions, and send dead letters back
+    Subscription(Box<subscription::Subscription>),
     /// See the cluster, drain a node, split a shard
     Cluster(cluster::Cluster),
 }
@@ -34,8 +41,10 @@ impl ClientCommand {
         terminal::unless_output_closed(match self {
             Self::Produce(command) => command.run().await,
             Self::Read(command) => command.run().await,
+            Self::Consume(command) => command.run().await,
             Self::Sql(command) => command.run().await,
             Self::Topic(command) => command.run().await,
+            Self::Subscription(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
         })
     }

@@ -45,7 +45,7 @@ pub struct Read {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Form {
+pub(crate) enum Form {
     Value,
     Json,
 }

@@ -25,6 +25,11 @@ pub fn unless_output_closed(result: Result<()>) -> Result<()> {
     result.or_else(|error| if error.is::<OutputClosed>() { Ok(()) } else { Err(error) })
 }
 
+/// Wrong usage that the argument parser cannot see. It ends the process as the parser's own errors do.
+pub fn wrong_usage(message: impl Display) -> anyhow::Error {
+    clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).into()
+}
+
 /// Standard output. A file or a pipe gets the exact bytes; a terminal gets control characters escaped.
 pub struct Output {
     /// On a terminal, the line that has yet to end.

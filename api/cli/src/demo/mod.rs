@@ -27,7 +27,7 @@ pub async fn demo(client: Client, file: Option<PathBuf>) -> Result<()> {
         None => Source::Orders(Orders::new()),
     };
     let topic = unused_topic(&client, if matches!(source, Source::File(_)) { "demo" } else { "orders" }).await?;
-    let sender = Sender::new(client.clone(), topic.clone(), "demo")?;
+    let sender = Sender::new(&client, topic.clone(), "demo", 0)?;
     let story = Story { client, topic, source, sender, sent: Fingerprint::default(), step: 0 };
     terminal::unless_output_closed(story.tell().await)
 }

@@ -1,17 +1,20 @@
 mod dry_run;
 mod feed;
 mod resume;
+mod timing;
 
 use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use esker_client::{AppendOptions, Client};
+use esker_client::{Appender, Client};
 use esker_types::units::format_size;
-use esker_types::{Batch, ErrorCode, Producer, ProducerName, TopicName, limits};
+use esker_types::{Batch, Producer, ProducerName, TopicName, limits};
 
 pub use self::feed::Feed;
+use self::resume::Earlier;
+use self::timing::Timing;
 use crate::connection::Connection;
 use crate::import::{ImportOptions, Input};
 use crate::terminal::{Progress, counted, remark};
@@ -20,7 +23,8 @@ const EXAMPLES: &str = "\
 Examples:
   esker produce orders orders.csv --key-field order_id --dry-run
   esker produce flights flights.jsonl.gz --time-field time_hour --import-id 2013
-  tail -f app.log | esker produce logs";
+  tail -f app.log | esker produce logs
+  esker produce reminders due.jsonl --delay 15m";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -35,6 +39,8 @@ pub struct Produce {
     /// Run again with the same ID, the import resumes and stores nothing twice
     #[arg(long, value_name = "ID", value_parser = import_id)]
     import_id: Option<String>,
+    #[command(flatten)]
+    timing: Timing,
     #[command(flatten)]
     options: Box<ImportOptions>,
     #[command(flatten)]
@@ -64,11 +70,19 @@ impl Produce {
             return dry_run::show(feed).await;
         }
         let id = self.import_id.clone().unwrap_or_else(|| format!("{:016x}", rand::random::<u64>()));
-        let mut sender = Sender::new(self.connection.client()?, self.topic, &id)?;
-        if self.import_id.is_some() {
-            sender.stored = resume::skip_stored(&sender, &id, &mut feed).await?;
-        }
-        let skipped = sender.stored;
+        let (client, topic) = (self.connection.client()?, self.topic);
+        let skipped = match self.import_id {
+            Some(_) => {
+                resume::skip_stored(
+                    &Earlier { client: &client, topic: &topic, producer: producer_name(&id)? },
+                    &id,
+                    &mut feed,
+                )
+                .await?
+            }
+            None => 0,
+        };
+        let mut sender = Sender::new(&client, topic, &id, skipped)?;
         let progress = match typed {
             true => indicatif::ProgressBar::hidden(),
             false => Progress::Records(feed.findings.records).start("Producing"),
@@ -76,6 +90,7 @@ impl Produce {
         let progress = progress.with_position(skipped);
         let sending = async {
             while let Some(batch) = feed.next(limits::PARTITIONED_APPEND_RECORDS, &progress).await? {
+                let batch = self.timing.applied_to(batch);
                 sender.send(&batch).await?;
                 progress.inc(batch.len() as u64);
             }
@@ -90,9 +105,9 @@ impl Produce {
 
         let (topic, format, seconds) = (&sender.topic, feed.findings.format, started.elapsed().as_secs_f64());
         let earlier = format!("{} had been stored by an earlier run", counted(skipped, "record"));
-        let (records, size) = (counted(sender.stored - skipped, "record"), format_size(sender.bytes));
+        let (records, size) = (counted(sender.stored() - skipped, "record"), format_size(sender.bytes));
         let summary = format!("Stored {records} ({size} of {format}) in {topic} in {seconds:.1}s");
-        remark(match (skipped, sender.stored - skipped) {
+        remark(match (skipped, sender.stored() - skipped) {
             (0, 0) => format!("{} holds no records, so nothing was stored", feed.findings.name),
             (0, _) => summary,
             (_, 0) => format!("Nothing new to store: {earlier}"),
@@ -102,43 +117,38 @@ impl Produce {
     }
 }
 
-/// Appends batches one after another under a producer sequence, so that every retry is safe.
+/// An import's appends, with what it tells the user about them.
 pub struct Sender {
-    client: Client,
+    appender: Appender,
     topic: TopicName,
-    producer: ProducerName,
-    stored: u64,
     bytes: u64,
-    /// The records of a request that has not been answered.
-    in_doubt: u64,
 }
 
 impl Sender {
-    pub fn new(client: Client, topic: TopicName, import_id: &str) -> Result<Self> {
-        Ok(Self { client, topic, producer: producer_name(import_id)?, stored: 0, bytes: 0, in_doubt: 0 })
+    /// The import has stored `skipped` records before.
+    pub fn new(client: &Client, topic: TopicName, import_id: &str, skipped: u64) -> Result<Self> {
+        let first = Producer { name: producer_name(import_id)?, sequence: skipped };
+        Ok(Self { appender: client.appender(&topic, first), topic, bytes: 0 })
     }
 
     pub async fn send(&mut self, batch: &Batch) -> Result<()> {
-        let producer = Some(Producer { name: self.producer.clone(), sequence: self.stored });
-        self.in_doubt = batch.len() as u64;
-        let answer = self.client.append(&self.topic, batch, &AppendOptions { producer, idempotency_key: None }).await;
-        if !answer.as_ref().is_err_and(|error| matches!(error.code, ErrorCode::OutcomeUnknown | ErrorCode::Internal)) {
-            self.in_doubt = 0;
-        }
-        answer?;
-        self.stored += batch.len() as u64;
+        self.appender.append(batch).await?;
         self.bytes += batch.iter().map(|stored| stored.record.value.map_or(0, <[u8]>::len) as u64).sum::<u64>();
         Ok(())
     }
 
+    fn stored(&self) -> u64 {
+        self.appender.next_sequence()
+    }
+
     /// Where a failed import stands.
     fn account(&self, import_id: &str) -> String {
-        let doubt = match (self.stored, self.in_doubt) {
+        let doubt = match (self.stored(), self.appender.in_doubt()) {
             (0, 0) => return "Nothing was stored.".to_owned(),
             (_, 0) => String::new(),
             (_, records) => format!(", and perhaps the next {}", counted(records, "record")),
         };
-        let (stored, topic) = (counted(self.stored, "record"), &self.topic);
+        let (stored, topic) = (counted(self.stored(), "record"), &self.topic);
         format!("Stored {stored} in {topic}{doubt}. To resume, run it again with --import-id {import_id}")
     }
 }

@@ -3,16 +3,23 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Result, bail};
-use esker_client::ReadOptions;
-use esker_types::{ErrorCode, Offset, Position, Record, envelope};
+use esker_client::{Client, ReadOptions};
+use esker_types::{ErrorCode, Offset, Position, ProducerName, Record, TopicName, envelope};
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 
-use super::{Feed, Sender};
+use super::Feed;
 use crate::terminal::{Progress, counted, remark};
 
 /// How often the comparison starts again when retention overtakes it.
 const RESTARTS: usize = 100;
+
+/// Where to find what earlier runs of an import stored.
+pub(super) struct Earlier<'a> {
+    pub client: &'a Client,
+    pub topic: &'a TopicName,
+    pub producer: ProducerName,
+}
 
 /// Some of an import's records, in any order: partitions interleave them, and retention removes some.
 #[derive(Default)]
@@ -45,9 +52,9 @@ fn digest(sequence: u64, record: &Record<'_>) -> u64 {
     hasher.finish()
 }
 
-/// Takes from `feed` the records that the sender's producer has stored before, and returns how many they are.
-pub(super) async fn skip_stored(sender: &Sender, import_id: &str, feed: &mut Feed) -> Result<u64> {
-    let count = match sender.client.next_sequence(&sender.topic, &sender.producer).await {
+/// Takes from `feed` the records that the import has stored before, and returns how many they are.
+pub(super) async fn skip_stored(earlier: &Earlier<'_>, import_id: &str, feed: &mut Feed) -> Result<u64> {
+    let count = match earlier.client.next_sequence(earlier.topic, &earlier.producer).await {
         Err(error) if error.code == ErrorCode::NotFound => 0,
         answer => answer?,
     };
@@ -55,15 +62,15 @@ pub(super) async fn skip_stored(sender: &Sender, import_id: &str, feed: &mut Fee
         return Ok(0);
     }
     let progress = Progress::Records(Some(count)).start("Comparing with the earlier run");
-    let found = stored(sender, count).await?;
+    let found = stored(earlier, count).await?;
     let expired = count - found.records;
-    let accounted_for = expired == 0 || sender.client.describe(&sender.topic).await?.start_offset >= Offset(expired);
+    let accounted_for = expired == 0 || earlier.client.describe(earlier.topic).await?.start_offset >= Offset(expired);
     if !accounted_for || !begins_with(feed, count, &found, &progress).await? {
         bail!(
             "--import-id {import_id} has stored {} in {}, and {} does not begin with the same ones. Use the same \
              file and options to resume, or a new ID for a new import.\nNothing was stored.",
             counted(count, "record"),
-            sender.topic,
+            earlier.topic,
             feed.findings.name
         );
     }
@@ -94,25 +101,25 @@ async fn begins_with(feed: &mut Feed, count: u64, found: &Found, progress: &Prog
     Ok(sequence == count && difference == 0)
 }
 
-async fn stored(sender: &Sender, count: u64) -> Result<Found> {
-    let is_partitioned = !sender.client.describe(&sender.topic).await?.partitions.is_empty();
-    let mut shortcut = if is_partitioned { None } else { first_position(sender).await };
+async fn stored(earlier: &Earlier<'_>, count: u64) -> Result<Found> {
+    let is_partitioned = !earlier.client.describe(earlier.topic).await?.partitions.is_empty();
+    let mut shortcut = if is_partitioned { None } else { first_position(earlier).await };
     let (mut found, mut restarts) = (Found::default(), 0..RESTARTS);
     loop {
-        match gather(sender, shortcut.take().unwrap_or(Position::Earliest), count, &mut found).await {
+        match gather(earlier, shortcut.take().unwrap_or(Position::Earliest), count, &mut found).await {
             Err(error) if error.code == ErrorCode::OffsetOutOfRange && restarts.next().is_some() => {}
             outcome => return Ok(outcome.map(|()| found)?),
         }
     }
 }
 
-async fn gather(sender: &Sender, from: Position, count: u64, found: &mut Found) -> esker_types::Result<()> {
-    let mut stream = sender.client.read(&sender.topic, ReadOptions { from, ..ReadOptions::default() });
+async fn gather(earlier: &Earlier<'_>, from: Position, count: u64, found: &mut Found) -> esker_types::Result<()> {
+    let mut stream = earlier.client.read(earlier.topic, ReadOptions { from, ..ReadOptions::default() });
     while found.records < count
         && let Some(batch) = stream.try_next().await?
     {
         for record in batch.iter().map(|stored| stored.record) {
-            if let Some(of) = record.sequence.filter(|of| of.producer == sender.producer.as_str() && of.number < count)
+            if let Some(of) = record.sequence.filter(|of| of.producer == earlier.producer.as_str() && of.number < count)
             {
                 found.add(of.number, &record);
             }
@@ -122,7 +129,7 @@ async fn gather(sender: &Sender, from: Position, count: u64, found: &mut Found) 
 }
 
 /// A shortcut past what others wrote earlier: a query reads one column, where a replay reads them all.
-async fn first_position(Sender { client, topic, producer, .. }: &Sender) -> Option<Position> {
+async fn first_position(Earlier { client, topic, producer }: &Earlier<'_>) -> Option<Position> {
     let table = topic.as_str().replace('/', "\".\"");
     let (offset, column, name) = (envelope::OFFSET, envelope::PRODUCER, producer.as_str().replace('\'', "''"));
     let result = client.sql_rows(&format!("select min({offset}) from \"{table}\" where {column} = '{name}'")).await;
