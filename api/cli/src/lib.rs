@@ -15,6 +15,7 @@ mod sql;
 mod subscription;
 mod terminal;
 mod topic;
+mod topic_settings;
 
 pub use demo::demo;
 

@@ -1,14 +1,11 @@
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use esker_client::Client;
 use esker_client::wire::{FileList, TopicDescription};
-use esker_types::{
-    ColumnPolicy, ConfigChange, ErrorCode, Keep, Namespace, Retention, TopicConfig, TopicInfo, TopicName, limits,
-};
+use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Keep, Namespace, TopicConfig, TopicInfo, TopicName};
 
 use crate::connection::Connection;
 use crate::terminal::{Progress, counted, remark, say, tiers};
+use crate::topic_settings::{Settings, in_effect, quota_text, retention_text};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  esker topic list\n  esker topic info orders")]
@@ -31,22 +28,13 @@ enum Action {
     /// Create a topic, unless it exists
     #[command(after_help = "Examples:\n  esker topic create blobs --columns none\n  \
         esker topic create clicks --partitions 8 --retention-time 7d\n  \
-        esker topic create clicks --retention-time forever --update")]
+        esker topic create clicks --retention-time forever --update\n  \
+        esker topic create jobs --retention-acknowledged --ttl 1d --backlog-records 100000")]
     Create {
         #[command(flatten)]
         named: Named,
-        /// Whether JSON fields get typed columns [default: auto]
-        #[arg(long)]
-        columns: Option<Columns>,
-        /// Spread the records over this many partitions, by key. More can be added later
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::PARTITIONS)))]
-        partitions: Option<u32>,
-        /// Remove records older than this, such as 7d [default: forever]
-        #[arg(long, value_name = "DURATION")]
-        retention_time: Option<Keep<Duration>>,
-        /// Remove the oldest records past this size, such as 10GiB, in each partition [default: forever]
-        #[arg(long, value_name = "SIZE")]
-        retention_size: Option<Keep<u64>>,
+        #[command(flatten)]
+        settings: Settings,
         /// If the topic exists, change the given settings
         #[arg(long)]
         update: bool,
@@ -86,25 +74,12 @@ pub(crate) enum Form {
     Json,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Columns {
-    Auto,
-    None,
-}
-
 impl Topic {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         match self.action {
             Action::List { namespace } => list(&client, &namespace).await,
-            Action::Create { named, columns, partitions, retention_time, retention_size, update } => {
-                let columns = columns.map(|columns| match columns {
-                    Columns::Auto => ColumnPolicy::Auto,
-                    Columns::None => ColumnPolicy::None,
-                });
-                let retention = Retention { time: retention_time, size: retention_size };
-                create(&client, &named.topic, TopicConfig { columns, partitions, retention }, update).await
-            }
+            Action::Create { named, settings, update } => create(&client, &named.topic, settings.into(), update).await,
             Action::Info(Shown { topic, output }) => {
                 let info = client.describe(&topic).await?;
                 match output {
@@ -160,7 +135,7 @@ async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update:
         }
         Err(error) => return Err(error.into()),
         Ok(info)
-            if in_effect(&ConfigChange::Merge(config.clone()).applied_to(&info.config)) == in_effect(&info.config) =>
+            if in_effect(&ConfigChange::Merge(config.clone()).applied_to(&info.config)?) == in_effect(&info.config) =>
         {
             remark(format!("{topic} exists already, and is left as it is"));
         }
@@ -171,11 +146,6 @@ async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update:
         Ok(_) => bail!("{topic} exists already, with other settings; add --update to change them"),
     }
     Ok(())
-}
-
-/// A default that was spelled out is the same as one that was left out.
-fn in_effect(config: &TopicConfig) -> impl PartialEq + use<> {
-    (config.columns.unwrap_or_default(), config.partitions, config.retention.max_age(), config.retention.max_bytes())
 }
 
 fn location(info: &TopicInfo) -> &str {
@@ -193,13 +163,6 @@ fn holdings(info: &TopicInfo) -> String {
 }
 
 fn described(info: &TopicInfo) -> String {
-    let retention =
-        match (info.config.retention.max_age().map(Keep::UpTo), info.config.retention.max_bytes().map(Keep::UpTo)) {
-            (Some(time), Some(size)) => format!("{time} or {size}, whichever is less"),
-            (Some(time), None) => time.to_string(),
-            (None, Some(size)) => size.to_string(),
-            (None, None) => "forever".to_owned(),
-        };
     let columns = match info.config.columns.unwrap_or_default() {
         ColumnPolicy::Auto => "auto",
         ColumnPolicy::None => "none",
@@ -210,7 +173,9 @@ fn described(info: &TopicInfo) -> String {
         ("Tiers", tiers(info)),
         ("Location", location(info).to_owned()),
         ("Columns", columns.to_owned()),
-        ("Retention", retention),
+        ("Retention", retention_text(&info.config.retention)),
+        ("TTL", info.config.ttl.unwrap_or(Keep::Forever).to_string()),
+        ("Quota", quota_text(&info.config.backlog_quota)),
         ("Created", info.created.to_millis_string()),
         ("Id", info.id.to_string()),
     ];

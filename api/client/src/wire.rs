@@ -5,6 +5,7 @@
 mod append;
 mod cluster;
 mod error;
+mod quota;
 mod scalars;
 mod settings;
 mod sql;
@@ -14,6 +15,7 @@ mod topic;
 pub use append::{AppendAnswer, NextSequence, RecordPlace};
 pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use quota::{BacklogPolicy, QuotaSettings};
 pub use scalars::{DurationField, PositionField, SizeField};
 pub use settings::{Columns, RetentionSettings, TopicSettings};
 pub use sql::{SqlColumn, SqlRequest, SqlResult};

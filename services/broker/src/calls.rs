@@ -104,9 +104,9 @@ shard_calls! {
 
     // Subscriptions.
     60 REPEATABLE Subscribe { name: TopicName, member: Member, change: SubscriptionChange } -> ()
-        = |shard| shard.subscribe(name, member, change);
+        = |shard| shard.keeping_start(name, shard.subscribe(name, member, change));
     61 REPEATABLE Enrol { name: TopicName, home: Definition, from: Position } -> ()
-        = |shard| shard.enrol(name, home, from);
+        = |shard| shard.keeping_start(name, shard.enrol(name, home, from));
     62 ONCE Unsubscribe { name: TopicName, member: Member, home: Option<u64> } -> ()
         = |shard| shard.unsubscribe(name, member, *home);
     63 REPEATABLE AtHome { of: SubscriptionRef, step: HomeStep } -> [Option<Definition>; 2]
@@ -128,8 +128,9 @@ shard_calls! {
         = |shard| shard.ack_through(name, member, *last);
     71 REPEATABLE Leave { name: TopicName, member: Member, consumer: ConsumerName, session: Option<u64> } -> ()
         = |shard| shard.leave(name, member, consumer, *session);
-    72 REPEATABLE Seek { name: TopicName, member: Member, to: Position } -> () = |shard| shard.seek(name, member, to);
+    72 REPEATABLE Seek { name: TopicName, member: Member, to: Position } -> ()
+        = |shard| shard.keeping_start(name, shard.seek(name, member, to));
     73 ONCE SkipRecords { name: TopicName, member: Member, skip: Skip } -> u64 = |shard| shard.skip(name, member, skip);
     74 REPEATABLE Revive { name: TopicName, member: Member, log: String, offsets: Vec<Offset> } -> Vec<Offset>
-        = |shard| shard.revive(name, member, log, offsets);
+        = |shard| shard.keeping_start(name, shard.revive_young(name, member, log, offsets));
 }

@@ -22,6 +22,8 @@ pub struct Settings {
     pub replaced_file_grace: Duration,
     /// How long a request waits for the bucket or a takeover before it answers `unavailable`.
     pub patience: Duration,
+    /// How many subscriptions have series of their own in the metrics.
+    pub reported_subscriptions: usize,
     pub clock: Clock,
 }
 
@@ -36,6 +38,7 @@ impl Default for Settings {
             merge_after: Duration::from_secs(600),
             replaced_file_grace: limits::REPLACED_FILE_GRACE,
             patience: Duration::from_secs(10),
+            reported_subscriptions: limits::REPORTED_SUBSCRIPTIONS,
             clock: Arc::new(Timestamp::now),
         }
     }

@@ -15,6 +15,7 @@ pub mod limits;
 mod name;
 mod partition;
 mod position;
+mod quota;
 mod record;
 mod retention;
 pub mod subscription;
@@ -32,6 +33,7 @@ pub use ids::{ClusterId, EntryId, Epoch, NodeId, ObjectId, Offset, SegmentId, Sh
 pub use name::{Namespace, Slot, TopicName};
 pub use partition::{PartitionOffsets, partition_for};
 pub use position::Position;
+pub use quota::{BacklogQuota, QuotaPolicy};
 pub use record::{Origin, Record, Sequence, StoredRecord};
 pub use retention::{Keep, Retention};
 pub use time::Timestamp;

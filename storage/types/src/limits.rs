@@ -66,6 +66,9 @@ pub const REGEX_BYTES: usize = MIB;
 /// The reason of a nack. It becomes a header of each record that the nack makes a dead letter.
 pub const REASON_BYTES: usize = KIB;
 
+/// Subscriptions in one broker's `/metrics`, once for each topic. Each makes seven series, which a scraper must store.
+pub const REPORTED_SUBSCRIPTIONS: usize = 10_000;
+
 /// Topic names in one page of a listing.
 pub const LIST_PAGE: usize = 1000;
 

@@ -17,11 +17,13 @@ pub enum Keep<T> {
     UpTo(T),
 }
 
-/// A record expires once it is past either bound. A bound that is `None` is not given, and so is forever.
+/// A record expires once it is past any bound. A bound that is `None` is not given, and so is forever.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
     pub time: Option<Keep<Duration>>,
     pub size: Option<Keep<u64>>,
+    /// Whether a record also expires once every subscription has acknowledged it and all before it.
+    pub acknowledged: Option<bool>,
 }
 
 impl Retention {
@@ -33,8 +35,17 @@ impl Retention {
         if let Some(Keep::UpTo(bytes)) = self.size { Some(bytes) } else { None }
     }
 
+    pub fn removes_acknowledged(&self) -> bool {
+        self.acknowledged == Some(true)
+    }
+
     pub fn is_forever(&self) -> bool {
-        self.max_age().is_none() && self.max_bytes().is_none()
+        self.max_age().is_none() && self.max_bytes().is_none() && !self.removes_acknowledged()
+    }
+
+    pub(crate) fn merged_into(self, current: Self) -> Self {
+        let acknowledged = self.acknowledged.or(current.acknowledged).filter(|removed| *removed);
+        Self { time: self.time.or(current.time), size: self.size.or(current.size), acknowledged }
     }
 }
 
@@ -45,7 +56,7 @@ fn parse<T: Default + PartialEq>(text: &str, parse_bound: fn(&str) -> Result<T>)
     }
     match parse_bound(text) {
         Ok(bound) if bound == T::default() => {
-            Err(Error::invalid(format!("a retention of zero would keep nothing; for no limit, write {FOREVER}")))
+            Err(Error::invalid(format!("zero would keep nothing; for no limit, write {FOREVER}")))
         }
         Ok(bound) => Ok(Keep::UpTo(bound)),
         Err(error) => Err(Error::invalid(format!("{error}, or {FOREVER}"))),

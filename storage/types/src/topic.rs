@@ -1,8 +1,10 @@
 //! A topic's settings, and what a broker reports about it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Offset, Result, Retention, Timestamp, TopicId, TopicName, limits};
+use crate::{BacklogQuota, Error, Keep, Offset, Result, Retention, Timestamp, TopicId, TopicName, limits};
 
 /// Which typed columns a topic's Parquet files and SQL table have beside the envelope.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,10 +23,26 @@ pub struct TopicConfig {
     pub partitions: Option<u32>,
     /// On a partitioned topic, of each partition.
     pub retention: Retention,
+    /// How long a record may stay in a subscription's backlog, from when it is due.
+    pub ttl: Option<Keep<Duration>>,
+    /// On a partitioned topic, of each partition.
+    pub backlog_quota: BacklogQuota,
 }
 
 impl TopicConfig {
+    pub fn time_to_live(&self) -> Option<Duration> {
+        if let Some(Keep::UpTo(ttl)) = self.ttl { Some(ttl) } else { None }
+    }
+
+    /// Whether any setting depends on how far the topic's subscriptions have come.
+    pub fn watches_backlogs(&self) -> bool {
+        self.time_to_live().is_some()
+            || self.backlog_quota.enforced_by().is_some()
+            || self.retention.removes_acknowledged()
+    }
+
     pub fn check(&self) -> Result<()> {
+        self.backlog_quota.check()?;
         match self.partitions {
             Some(count) if !(1..=limits::PARTITIONS).contains(&count) => {
                 Err(Error::invalid(format!("partitions must be from 1 to {}, not {count}", limits::PARTITIONS)))
@@ -48,17 +66,16 @@ impl ConfigChange {
         config
     }
 
-    pub fn applied_to(&self, current: &TopicConfig) -> TopicConfig {
-        let TopicConfig { columns, partitions, retention } = *self.settings();
-        let partitions = partitions.or(current.partitions);
-        match self {
-            Self::Replace(_) => TopicConfig { columns, partitions, retention },
-            Self::Merge(_) => {
-                let (time, size) =
-                    (retention.time.or(current.retention.time), retention.size.or(current.retention.size));
-                TopicConfig { columns: columns.or(current.columns), partitions, retention: Retention { time, size } }
-            }
-        }
+    pub fn applied_to(&self, current: &TopicConfig) -> Result<TopicConfig> {
+        let given = self.settings();
+        let base = if let Self::Merge(_) = self { current } else { &TopicConfig::default() };
+        Ok(TopicConfig {
+            columns: given.columns.or(base.columns),
+            partitions: given.partitions.or(current.partitions),
+            retention: given.retention.merged_into(base.retention),
+            ttl: given.ttl.or(base.ttl),
+            backlog_quota: given.backlog_quota.merged_into(base.backlog_quota)?,
+        })
     }
 }
 

@@ -1,10 +1,13 @@
 use std::str::FromStr;
+use std::time::Duration;
 
-use esker_types::{ColumnPolicy, Error, Keep, Retention, TopicConfig};
+use esker_types::{BacklogQuota, ColumnPolicy, Error, Keep, Retention, TopicConfig};
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use utoipa::ToSchema;
+
+use super::quota::{QuotaSettings, null_lifts};
 
 /// Which typed columns a topic has: one per top-level JSON field (`auto`), or `none`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -27,26 +30,40 @@ pub struct TopicSettings {
     /// Null is forever, which is the default.
     #[serde(default, deserialize_with = "null_is_forever", skip_serializing_if = "Option::is_none")]
     pub retention: Option<RetentionSettings>,
+    /// Subscriptions pass over records that have been due for this long; or `forever` or null. It removes no record.
+    #[serde(default, deserialize_with = "ttl", serialize_with = "as_text", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "1h")]
+    pub ttl: Option<Keep<Duration>>,
+    /// Null is none, which is the default.
+    #[serde(default, deserialize_with = "null_lifts", skip_serializing_if = "Option::is_none")]
+    pub backlog_quota: Option<QuotaSettings>,
 }
 
-/// A record expires once it is past either bound. On a partitioned topic they apply to each partition.
+/// A record expires once it is past any bound. On a partitioned topic they apply to each partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetentionSettings {
     /// The age of a record, by its publish time; or `forever` or null.
     #[serde(default, deserialize_with = "bound", serialize_with = "as_text", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "7d")]
-    pub time: Option<Keep<std::time::Duration>>,
+    pub time: Option<Keep<Duration>>,
     /// The stored bytes of the newest records, hot and cold together; or `forever` or null.
     #[serde(default, deserialize_with = "bound", serialize_with = "as_text", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "10GiB")]
     pub size: Option<Keep<u64>>,
+    /// Also removes the records below the oldest that a subscription has not acknowledged. Null is false.
+    #[serde(default, deserialize_with = "null_is_false", skip_serializing_if = "Option::is_none")]
+    pub acknowledged: Option<bool>,
 }
 
 /// A null that was taken for "left out" would let `PATCH` go on removing records.
 fn null_is_forever<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RetentionSettings>, D::Error> {
     match Value::deserialize(deserializer)? {
-        Value::Null => Ok(Some(RetentionSettings { time: Some(Keep::Forever), size: Some(Keep::Forever) })),
+        Value::Null => Ok(Some(RetentionSettings {
+            time: Some(Keep::Forever),
+            size: Some(Keep::Forever),
+            acknowledged: Some(false),
+        })),
         object @ Value::Object(_) => RetentionSettings::deserialize(object).map(Some).map_err(de::Error::custom),
         _ => Err(de::Error::custom(r#"retention is an object such as {"time":"7d","size":"10GiB"}, or null"#)),
     }
@@ -56,12 +73,30 @@ fn bound<'de, D: Deserializer<'de>, T>(deserializer: D) -> Result<Option<Keep<T>
 where
     Keep<T>: FromStr<Err = Error>,
 {
-    let parsed = match Value::deserialize(deserializer)? {
+    keep(Value::deserialize(deserializer)?).map(Some).map_err(|error| de::Error::custom(error.at("retention")))
+}
+
+fn ttl<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Keep<Duration>>, D::Error> {
+    keep(Value::deserialize(deserializer)?).map(Some).map_err(|error| de::Error::custom(error.at("ttl")))
+}
+
+fn keep<T>(given: Value) -> Result<Keep<T>, Error>
+where
+    Keep<T>: FromStr<Err = Error>,
+{
+    match given {
         Value::Null => Ok(Keep::Forever),
         Value::String(text) => text.parse(),
         other => other.to_string().parse(),
-    };
-    parsed.map(Some).map_err(|error| de::Error::custom(error.at("retention")))
+    }
+}
+
+fn null_is_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(Some(false)),
+        Value::Bool(given) => Ok(Some(given)),
+        _ => Err(de::Error::custom("retention: acknowledged is true or false")),
+    }
 }
 
 fn as_text<S: Serializer>(bound: &Option<impl ToString>, serializer: S) -> Result<S::Ok, S::Error> {
@@ -69,24 +104,33 @@ fn as_text<S: Serializer>(bound: &Option<impl ToString>, serializer: S) -> Resul
 }
 
 impl From<TopicConfig> for TopicSettings {
-    fn from(TopicConfig { columns, partitions, retention }: TopicConfig) -> Self {
+    fn from(TopicConfig { columns, partitions, retention, ttl, backlog_quota }: TopicConfig) -> Self {
         let columns = columns.map(|policy| match policy {
             ColumnPolicy::Auto => Columns::Auto,
             ColumnPolicy::None => Columns::None,
         });
-        let given = RetentionSettings { time: retention.time, size: retention.size };
-        Self { columns, partitions, retention: (retention != Retention::default()).then_some(given) }
+        let given =
+            RetentionSettings { time: retention.time, size: retention.size, acknowledged: retention.acknowledged };
+        let backlog_quota = (backlog_quota != BacklogQuota::default()).then(|| backlog_quota.into());
+        Self {
+            columns,
+            partitions,
+            retention: (retention != Retention::default()).then_some(given),
+            ttl,
+            backlog_quota,
+        }
     }
 }
 
 impl From<TopicSettings> for TopicConfig {
-    fn from(TopicSettings { columns, partitions, retention }: TopicSettings) -> Self {
+    fn from(TopicSettings { columns, partitions, retention, ttl, backlog_quota }: TopicSettings) -> Self {
         let columns = columns.map(|columns| match columns {
             Columns::Auto => ColumnPolicy::Auto,
             Columns::None => ColumnPolicy::None,
         });
-        let RetentionSettings { time, size } = retention.unwrap_or_default();
-        Self { columns, partitions, retention: Retention { time, size } }
+        let RetentionSettings { time, size, acknowledged } = retention.unwrap_or_default();
+        let backlog_quota = backlog_quota.unwrap_or_default().into();
+        Self { columns, partitions, retention: Retention { time, size, acknowledged }, ttl, backlog_quota }
     }
 }
 
@@ -98,5 +142,6 @@ pub(super) fn known_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Resu
     let all = Value::deserialize(deserializer)?;
     let (columns, partitions, retention) =
         (known(&all, "columns"), known(&all, "partitions"), known(&all, "retention"));
-    Ok(TopicSettings { columns, partitions, retention })
+    let ttl = known(&all, "ttl").and_then(|given| keep(given).ok());
+    Ok(TopicSettings { columns, partitions, retention, ttl, backlog_quota: known(&all, "backlog_quota") })
 }

@@ -1,13 +1,12 @@
 //! Gives records their offsets, and recognises retries.
 
-use esker_types::{
-    Appended, Batch, Error, ErrorCode, IdempotencyKey, Offset, Producer, Result, Timestamp, TopicName, limits,
-};
+use esker_types::{Appended, Batch, Error, ErrorCode, IdempotencyKey, Offset, Producer, Result, TopicName, limits};
 
 use super::Shard;
 use super::draft::{Draft, Sequenced, Step};
 use super::entry::RunHeader;
 use super::parents::partitioned;
+use super::subscriptions::Measured;
 use crate::Append;
 use crate::state::partition_rows::TopicKind;
 use crate::state::row::Change;
@@ -23,6 +22,7 @@ pub(crate) struct PreparedAppend {
     /// Each with the checksum of its body.
     pieces: Vec<(Batch, u32)>,
     count: u64,
+    bytes: u64,
     producer: Option<Producer>,
     /// With the fingerprint of the records.
     idempotency: Option<(IdempotencyKey, u64)>,
@@ -37,13 +37,14 @@ impl PreparedAppend {
         if batch.byte_len() > 2 * limits::REQUEST_BYTES {
             return Err(Error::too_large("the records are larger than one request may be"));
         }
-        let count = batch.len() as u64;
+        let (count, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
         let pieces = batch.chunks(usize::MAX, RUN_BYTES).map(with_checksum).collect();
-        Ok(Self { pieces, count, producer, idempotency })
+        Ok(Self { pieces, count, bytes, producer, idempotency })
     }
 
-    fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, now: Timestamp) -> Step<Appended> {
+    fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, measured: Option<&Measured>) -> Step<Appended> {
+        let now = draft.now();
         let existing = draft.get(&TopicHead::key(name))?;
         // A new topic has a new id, so none of its other rows can exist.
         let is_new = existing.is_none();
@@ -75,7 +76,7 @@ impl PreparedAppend {
 
         let topic = head.topic;
         if answer.duplicates < self.count {
-            self.store(draft, name, head, answer.duplicates, now)?;
+            self.store(draft, name, head, answer.duplicates, measured)?;
         }
         if let Some((key, fingerprint)) = &self.idempotency {
             let expires = now.plus(limits::IDEMPOTENCY_WINDOW);
@@ -93,8 +94,10 @@ impl PreparedAppend {
         name: &TopicName,
         mut head: TopicHead,
         skipped: u64,
-        now: Timestamp,
+        measured: Option<&Measured>,
     ) -> Step<()> {
+        let now = draft.now();
+        head.take_room(name, self.bytes - self.bytes * skipped / self.count, measured)?;
         head.enter(draft.incarnation());
         head.last_publish_time = head.last_publish_time.max(now);
         self.add_runs(draft, &mut head, skipped);
@@ -183,6 +186,6 @@ impl ProducerRow {
 
 impl Shard {
     pub(crate) async fn append(&self, name: &TopicName, append: &PreparedAppend) -> Result<Sequenced<Appended>> {
-        self.sequence(|draft| append.draft(draft, name, self.context.now())).await
+        self.sequence_append(name, |draft, measured| append.draft(draft, name, measured)).await
     }
 }

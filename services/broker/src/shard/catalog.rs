@@ -92,7 +92,7 @@ impl Shard {
                 (None, _) if wants_partitions => return Err(partitioned(name).into()),
                 (None, _) => TopicHead::create(name, now),
             };
-            let config = change.applied_to(&head.config);
+            let config = change.applied_to(&head.config)?;
             draft.reconfigure(name, head, config, now)
         })
         .await?;

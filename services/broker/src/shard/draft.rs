@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use esker_types::{Error, Result, TopicId, limits};
+use esker_types::{Error, Result, Timestamp, TopicId, limits};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -69,6 +69,10 @@ impl Draft<'_> {
 
     pub(super) fn incarnation(&self) -> u64 {
         self.memory.context.incarnation
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.memory.context.now()
     }
 
     pub(super) fn change(&mut self, change: Change) {

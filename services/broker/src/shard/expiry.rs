@@ -1,29 +1,64 @@
-//! Moves a topic's start past the records that its retention no longer covers.
+//! Moves a topic's start past the records that its retention no longer covers, and has its backlogs trimmed.
 //!
 //! The start is in the topic's head and rises through the log, so it is durable before it is seen and needs no
 //! write to the bucket. A topic with something to expire has one [`Expiry`] row, and one task serves the shard.
 //! Records below the start are left out by offload, and taken from the bucket by `tiering::purge`.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use esker_types::{Error, ErrorCode, Offset, Position, Result, Timestamp, TopicConfig, TopicName};
+use esker_types::{Error, ErrorCode, Offset, Position, QuotaPolicy, Result, Timestamp, TopicConfig, TopicName};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Shard;
 use super::draft::{Draft, Step};
+use crate::Broker;
 use crate::state::row::Row;
 use crate::state::rows::{Expiry, TopicHead, TopicRef};
 
 /// How often the task looks at the clock, which may jump. That reads no row.
 const TICK: Duration = Duration::from_millis(200);
 /// A topic's start moves no more often than this.
-const PACE: Duration = Duration::from_secs(1);
+pub(super) const PACE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 const TOPICS_PER_STEP: usize = 1024;
 const TOPICS_AT_ONCE: usize = 32;
-const RUNS_PER_STEP: usize = 64;
+
+/// When the topic's newest record may call for a look.
+fn due_after_append(head: &TopicHead, now: Timestamp) -> Option<Timestamp> {
+    let TopicConfig { retention, backlog_quota, .. } = &head.config;
+    if retention.max_bytes().is_some() || backlog_quota.enforced_by() == Some(QuotaPolicy::Skip) {
+        return Some(now.plus(PACE));
+    }
+    let age = retention.max_age().into_iter().chain(head.config.time_to_live()).min()?;
+    Some(head.last_publish_time.plus(age))
+}
+
+/// When to look at a topic again. A part of a look that fails holds up no other.
+struct NextLook<'a> {
+    name: &'a TopicName,
+    now: Timestamp,
+    due: Option<Timestamp>,
+}
+
+impl NextLook<'_> {
+    fn by(&mut self, due: Option<Timestamp>) {
+        self.due = self.due.into_iter().chain(due).min();
+    }
+
+    fn unless_failed<T>(&mut self, outcome: Result<T>) -> Option<T> {
+        match &outcome {
+            Ok(_) => {}
+            // Something was deleted, moved or overtaken meanwhile.
+            Err(error) if super::is_moving(error) || error.code == ErrorCode::NotFound => self.by(Some(self.now)),
+            Err(error) => {
+                tracing::warn!(topic = %self.name, %error, "applying the topic's settings failed and will be repeated");
+                self.by(Some(self.now.plus(RETRY)));
+            }
+        }
+        outcome.ok()
+    }
+}
 
 impl Draft<'_> {
     /// Gives the head to the log, with new settings.
@@ -34,8 +69,10 @@ impl Draft<'_> {
         config: TopicConfig,
         now: Timestamp,
     ) -> Step<()> {
-        if config.retention != head.config.retention {
-            let has_work = !config.retention.is_forever() && head.start_offset < head.end_offset;
+        if config != head.config {
+            let has_work =
+                config.watches_backlogs() || (!config.retention.is_forever() && head.start_offset < head.end_offset);
+            head.backlogs.upset();
             self.schedule_expiry(name, &mut head, has_work.then_some(now))?;
         }
         self.change(TopicHead::key(name).put(&TopicHead { config, ..head })?);
@@ -44,10 +81,8 @@ impl Draft<'_> {
 
     /// For a head that has just got records.
     pub(super) fn expect_expiry(&mut self, name: &TopicName, head: &mut TopicHead, now: Timestamp) -> Step<()> {
-        let retention = head.config.retention;
-        let by_age = retention.max_age().map(|age| head.last_publish_time.plus(age));
-        let due = [head.expiry_due, by_age, retention.max_bytes().map(|_| now.plus(PACE))];
-        self.schedule_expiry(name, head, due.into_iter().flatten().min())
+        let due = head.expiry_due.into_iter().chain(due_after_append(head, now)).min();
+        self.schedule_expiry(name, head, due)
     }
 
     pub(super) fn schedule_expiry(
@@ -70,7 +105,7 @@ impl Draft<'_> {
     }
 }
 
-pub(super) async fn expire_continually(shard: Arc<Shard>) {
+pub(super) async fn expire_continually(shard: Arc<Shard>, broker: Broker) {
     loop {
         let now = shard.context.now();
         // Rows that are acknowledged from here on lower it again.
@@ -79,7 +114,7 @@ pub(super) async fn expire_continually(shard: Arc<Shard>) {
             tokio::time::sleep(TICK).await;
             continue;
         };
-        let outcome = shard.expire_due(floor, now).await;
+        let outcome = shard.expire_due(&broker, floor, now).await;
         shard.memory.lock().note_expiry(outcome.clone().unwrap_or(Some(floor)));
         if let Err(error) = outcome {
             if !super::is_moving(&error) {
@@ -90,49 +125,57 @@ pub(super) async fn expire_continually(shard: Arc<Shard>) {
     }
 }
 
-/// The offset below which `part` of a run's `bytes` lie, were its records all of one size.
-pub(super) fn offset_within(offsets: &Range<Offset>, bytes: u64, part: u64) -> Offset {
-    let records = u128::from(offsets.end.0 - offsets.start.0);
-    offsets.start.plus((records * u128::from(part) / u128::from(bytes.max(1))) as u64)
-}
-
 impl Shard {
     /// Serves some of the topics that are due, and gives a time before which no other is.
-    async fn expire_due(&self, floor: Timestamp, now: Timestamp) -> Result<Option<Timestamp>> {
+    async fn expire_due(&self, broker: &Broker, floor: Timestamp, now: Timestamp) -> Result<Option<Timestamp>> {
         let rows = self.scan_acknowledged(Expiry::due_from(floor).bytes, TOPICS_PER_STEP).await?;
         let mut due = rows.iter().map(|(_, value)| Expiry::decode(value)).collect::<Result<Vec<_>>>()?;
         // Even if it is served now: a row whose topic changes meanwhile is left for the next step.
         let first = due.first().map(|expiry| expiry.due);
         due.retain(|expiry| expiry.due <= now);
-        stream::iter(due).map(|due| self.expire(due)).buffer_unordered(TOPICS_AT_ONCE).try_collect::<()>().await?;
+        stream::iter(due)
+            .map(|due| self.expire(broker, due))
+            .buffer_unordered(TOPICS_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
         Ok(first)
     }
 
-    async fn expire(&self, expiry: Expiry) -> Result<()> {
+    async fn expire(&self, broker: &Broker, expiry: Expiry) -> Result<()> {
         let (name, key) = (&expiry.name, TopicHead::key(&expiry.name));
         let is_current = |head: &TopicHead| head.topic == expiry.topic && head.expiry_due == Some(expiry.due);
         let Some(seen) = self.look_up(name).await?.filter(is_current) else { return Ok(()) };
-        let (start, oldest) = match self.retained_from(name, &seen).await {
-            Ok(found) => found,
-            Err(error) if error.code == ErrorCode::NotFound => return Ok(()),
-            Err(error) => {
-                tracing::warn!(topic = %name, %error, "applying retention failed and will be repeated");
-                (seen.start_offset, Some(self.context.now().plus(RETRY)))
+        let mut next = NextLook { name, now: self.context.now(), due: None };
+        let enrolled = seen.backlogs.enrolled
+            || (seen.config.watches_backlogs()
+                && next.unless_failed(broker.enrol_newcomer(name, seen.kind).await).is_some());
+        let trimmed = next.unless_failed(self.trim_backlogs(name, &seen).await);
+        next.by(trimmed.flatten());
+        let (mut start, oldest) = next.unless_failed(self.retained_from(name, &seen).await).unwrap_or_default();
+        next.by(oldest);
+        // Kept until the new start is durable.
+        let mut acknowledged = None;
+        if enrolled && seen.config.retention.removes_acknowledged() {
+            acknowledged = next.unless_failed(self.acknowledged(name, &seen).await).flatten();
+            match &acknowledged {
+                Some(acknowledged) => start = start.max(acknowledged.below),
+                None => next.by(Some(next.now)),
             }
-        };
-        self.decide(|draft| {
-            let unchanged = |head: &TopicHead| is_current(head) && head.config.retention == seen.config.retention;
+        }
+        let decided = self.decide(|draft| {
+            let unchanged = |head: &TopicHead| is_current(head) && head.config == seen.config;
             let Some(mut head) = draft.get(&key)?.filter(unchanged) else { return Ok(()) };
-            let soon = self.context.now().plus(PACE);
-            // An append that came meanwhile found this row, and relies on it.
-            let grown = head.end_offset > seen.end_offset;
-            let again = grown && (oldest.is_none() || head.config.retention.max_bytes().is_some());
-            head.start_offset = head.start_offset.max(start);
-            draft.schedule_expiry(name, &mut head, if again { Some(soon) } else { oldest.map(|due| due.max(soon)) })?;
+            let now = self.context.now();
+            // An append or a subscription's change that came meanwhile found this row, and relies on it.
+            let appended = due_after_append(&seen, now).filter(|_| head.end_offset > seen.end_offset);
+            let stirred = std::mem::take(&mut head.backlogs.stirred).then_some(now);
+            let due = [next.due, appended, stirred].into_iter().flatten().min();
+            (head.start_offset, head.backlogs.enrolled) = (head.start_offset.max(start), enrolled);
+            draft.schedule_expiry(name, &mut head, due.map(|due| due.max(now.plus(PACE))))?;
             draft.change(key.put(&head)?);
             Ok(())
-        })
-        .await
+        });
+        decided.await.inspect(|()| drop(acknowledged))
     }
 
     /// The first offset to keep, and when its record will be too old.
@@ -142,38 +185,14 @@ impl Shard {
             start = start.max(self.start_for_size(head.topic, bytes).await?);
         }
         let Some(age) = retention.max_age() else { return Ok((start, None)) };
-        let young = Position::Time(self.context.now().minus(age).plus(Duration::from_micros(1)));
-        start = start.max(self.resolve(name, Some(head.topic), &young).await?.offset);
+        start = start.max(self.first_after(name, head.topic, self.context.now().minus(age)).await?);
         Ok((start, self.publish_time_at(name, head.topic, start).await?.map(|time| time.plus(age))))
     }
 
-    /// The newest `limit` bytes start here, as they are stored: in the journal's form if hot, else as Parquet.
-    async fn start_for_size(&self, topic: TopicRef, limit: u64) -> Result<Offset> {
-        let cold = self.checkpoint.get(&topic.cold_head()).await?.unwrap_or_default();
-        let mut left = limit;
-        for run in self.memory.lock().hot.runs_from(topic.id, cold.end).rev() {
-            match left.checked_sub(run.byte_len()) {
-                Some(0) | None => return Ok(offset_within(&run.offsets, run.byte_len(), run.byte_len() - left)),
-                Some(rest) => left = rest,
-            }
-        }
-        let (mut excess, mut start) = (cold.stored_bytes.saturating_sub(left), Offset(0));
-        while excess > 0 {
-            let runs = self.checkpoint.scan(topic.runs_from(start), RUNS_PER_STEP).await?;
-            if runs.is_empty() {
-                break;
-            }
-            for run in runs {
-                let part = excess.min(run.stored_bytes);
-                (start, excess) = (offset_within(&run.offsets, run.stored_bytes, part), excess - part);
-                if excess == 0 {
-                    break;
-                }
-            }
-        }
-        // Sizes from before and after a merge must not be mixed: too much could expire.
-        let now = self.checkpoint.get(&topic.cold_head()).await?.unwrap_or_default();
-        if start == Offset(0) || now == cold { Ok(start) } else { Box::pin(self.start_for_size(topic, limit)).await }
+    /// The first record that was published after `time`, or the topic's end.
+    pub(super) async fn first_after(&self, name: &TopicName, topic: TopicRef, time: Timestamp) -> Result<Offset> {
+        let young = Position::Time(time.plus(Duration::from_micros(1)));
+        Ok(self.resolve(name, Some(topic), &young).await?.offset)
     }
 
     /// `None` at the topic's end.

@@ -12,6 +12,7 @@ use super::draft::Operation;
 use super::entry::Contents;
 use super::repair::Copy;
 use super::running::Exit;
+use super::subscriptions::Staleness;
 use crate::context::Context;
 use crate::state::hot_index::HotIndex;
 use crate::state::layers::Layers;
@@ -41,6 +42,7 @@ pub(crate) struct ShardMemory {
     pub(super) hot_bytes: u64,
     /// No `Expiry` row is due before this.
     pub(super) earliest_expiry: Option<Timestamp>,
+    pub(super) gauges: Staleness,
     /// Made by repair, and not yet told to the log.
     pub(super) copies: Vec<Copy>,
     /// Takes no more writes.
@@ -67,6 +69,7 @@ impl ShardMemory {
             first_publish_times: VecDeque::new(),
             hot_bytes: 0,
             earliest_expiry: Some(Timestamp(0)),
+            gauges: Staleness::Directory,
             copies: Vec::new(),
             closing: false,
             exit: None,
@@ -93,6 +96,7 @@ impl ShardMemory {
         }
         let scheduled = changes.iter().filter(|change| change.value.is_some());
         self.note_expiry(scheduled.filter_map(|change| Expiry::due_in(&change.key)).min());
+        self.note_staleness(Staleness::after(&changes));
         let growth = self.layers.acknowledge(changes, index_memory);
         self.hot_bytes += bytes;
         self.context.metrics.hot_bytes.inc_by(bytes as i64);
@@ -101,6 +105,10 @@ impl ShardMemory {
 
     pub(super) fn note_expiry(&mut self, due: Option<Timestamp>) {
         self.earliest_expiry = self.earliest_expiry.into_iter().chain(due).min();
+    }
+
+    pub(super) fn note_staleness(&mut self, staleness: Staleness) {
+        self.gauges = self.gauges.max(staleness);
     }
 
     pub(super) fn wake_readers(&mut self, topic: TopicId) {

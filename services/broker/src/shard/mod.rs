@@ -18,6 +18,7 @@ mod relay;
 mod repair;
 mod replay;
 mod running;
+mod sizes;
 mod split;
 mod subscriptions;
 mod takeover;
@@ -40,7 +41,9 @@ pub(crate) use self::parents::is_partitioned;
 pub(crate) use self::relay::{Admission, PartStored, Recognition, Route};
 use self::running::Exit;
 use self::subscriptions::Subscriptions;
-pub(crate) use self::subscriptions::{HomeStep, OriginHeaders, Report, Settlement, Take, Taken, is_origin_header};
+pub(crate) use self::subscriptions::{
+    HomeStep, OriginHeaders, Reading, Report, Settlement, Take, Taken, is_origin_header,
+};
 pub(crate) use self::takeover::take_over;
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;

@@ -54,7 +54,7 @@ impl Shard {
             if parent.deleting {
                 return Err(Error::unavailable(format!("{name} is being deleted")).into());
             }
-            let config = change.applied_to(&head.config);
+            let config = change.applied_to(&head.config)?;
             if let (Some(present), Some(wanted)) = (head.config.partitions, config.partitions)
                 && wanted < present
             {

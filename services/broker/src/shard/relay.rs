@@ -156,7 +156,7 @@ impl Shard {
         let sequences: Vec<u64> = batch.iter().map_while(|stored| Some(stored.record.sequence?.number)).collect();
         let (prepared, count) =
             (PreparedAppend::new(Append { batch: batch.clone(), ..Append::default() })?, batch.len());
-        self.decide(|draft| {
+        let sequenced = self.sequence_append(name, |draft, measured| {
             let now = self.context.now();
             let belongs = |head: &TopicHead| matches!(head.kind, TopicKind::Partition(held) if held.parent == parent);
             let head = draft.get(&TopicHead::key(name))?.filter(belongs);
@@ -187,11 +187,11 @@ impl Shard {
                 }
             }
             if stored.duplicates.len() < count {
-                prepared.store(draft, name, head, stored.duplicates.len() as u64, now)?;
+                prepared.store(draft, name, head, stored.duplicates.len() as u64, measured)?;
             }
             Ok(stored)
-        })
-        .await
+        });
+        sequenced.await?.durable().await
     }
 
     /// Notes that every record of the producer below `end` is stored.

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::expiry::expire_continually;
 use super::log_driver::LogDriver;
 use super::repair::repair_continually;
-use super::subscriptions::serve_subscriptions;
+use super::subscriptions::{measure_continually, serve_subscriptions};
 use super::writer::Writer;
 use super::{Shard, moving};
 use crate::{Broker, tiering};
@@ -66,7 +66,8 @@ impl RunningShard {
         let background = [
             AbortOnDropHandle::new(tokio::spawn(tiering::offload_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(tiering::maintain_continually(shard.clone()))),
-            AbortOnDropHandle::new(tokio::spawn(expire_continually(shard.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(expire_continually(shard.clone(), broker.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(measure_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(repair_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(serve_subscriptions(shard.clone(), broker))),
         ];

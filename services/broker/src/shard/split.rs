@@ -16,6 +16,7 @@ use super::{Exit, Shard, moving};
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
 use crate::node::manifest;
+use crate::state::backlog_rows::Listed;
 use crate::state::row::{Change, Row, successor};
 use crate::state::rows::{Doomed, Expiry, Progress, Review, TopicHead, TopicRef};
 use crate::state::subscription_rows::Definition;
@@ -98,13 +99,14 @@ async fn for_rows_in(
     change: fn(Change) -> Change,
 ) -> Result<()> {
     type SlotOf = fn(&Change) -> Option<Slot>;
-    let ranges: [(Range<Bytes>, SlotOf); 5] = [
+    let ranges: [(Range<Bytes>, SlotOf); 6] = [
         (TopicHead::all().bytes, |row| Some(TopicHead::name_in(&row.key)?.slot())),
         (Review::by_due_time().bytes, |row| Some(Review::decode(row.value.as_ref()?).ok()?.topic.slot)),
         (Expiry::due_from(Timestamp(0)).bytes, |row| Some(Expiry::decode(row.value.as_ref()?).ok()?.topic.slot)),
         (Definition::of_all_namespaces().bytes, |row| {
             Some(Definition::slot_of(&Definition::decode(row.value.as_ref()?).ok()?.subscription))
         }),
+        (Listed::in_slots(slots), |row| Listed::slot_in(&row.key)),
         (TopicRef::rows_in(slots), |row| TopicRef::slot_in(&row.key)),
     ];
     let mut changes = Vec::new();

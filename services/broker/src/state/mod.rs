@@ -1,6 +1,7 @@
 //! A shard's state is a set of rows. A log entry carries the new value of each row that it changes, so replay
 //! reads nothing else, and the checkpoint is the same rows as of the end of the last offloaded segment.
 
+pub(crate) mod backlog_rows;
 pub(crate) mod hot_index;
 pub(crate) mod layers;
 pub(crate) mod partition_rows;

@@ -10,6 +10,7 @@ use esker_types::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::backlog_rows::BacklogWatch;
 use super::partition_rows::TopicKind;
 use super::row::{Key, KeyRange, Row};
 
@@ -77,6 +78,7 @@ pub(crate) struct TopicHead {
     pub last_publish_time: Timestamp,
     /// The time of the topic's [`Expiry`] row, if it has one.
     pub expiry_due: Option<Timestamp>,
+    pub backlogs: BacklogWatch,
     /// Oldest first. Call [`TopicHead::enter`] before reading it, or moving the end.
     pub restores: Vec<Restore>,
 }
@@ -101,6 +103,7 @@ impl TopicHead {
             end_offset: Offset(0),
             last_publish_time: now,
             expiry_due: None,
+            backlogs: BacklogWatch::default(),
             restores: Vec::new(),
         }
     }
@@ -173,7 +176,7 @@ impl Doomed {
     }
 }
 
-/// When some of a topic's records may next be past its retention.
+/// When some of a topic's records may next be past its retention, its TTL or its backlog quota.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Expiry {
     pub due: Timestamp,

@@ -1,7 +1,9 @@
 //! Subscriptions as adapters use them. Each topic or partition keeps its own state on its own shard, so the broker
 //! that takes a request only finds those `places` and asks them.
 
+mod gauges;
 mod lifecycle;
+mod newcomers;
 mod places;
 mod receiving;
 mod redrive;
@@ -15,6 +17,7 @@ use esker_types::subscription::{
 };
 use esker_types::{Error, ErrorCode, Position, Result, Slot, limits};
 
+pub(crate) use self::gauges::SubscriptionGauges;
 pub(crate) use self::places::KnownPlaces;
 use self::places::{Place, Places};
 use self::receiving::Receiver;

@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::commit::Commit;
 use crate::shard::Shard;
+use crate::state::backlog_rows::Listed;
 use crate::state::row::Change;
 use crate::state::rows::{Doomed, Garbage, TopicRef, Upload};
 
@@ -59,7 +60,8 @@ pub(super) async fn remove_deleted_topics(shard: &Shard) -> Result<bool> {
             commit.remove_run(topic, run, Duration::ZERO).await?;
         }
         if runs.is_empty() {
-            let rows = shard.checkpoint.scan_bytes(topic.all_rows().bytes, ROWS_PER_STEP).await?;
+            let mut rows = shard.checkpoint.scan_bytes(topic.all_rows().bytes, ROWS_PER_STEP).await?;
+            rows.extend(shard.checkpoint.scan_bytes(Listed::of_topic(topic).bytes, ROWS_PER_STEP).await?);
             if rows.len() < ROWS_PER_STEP {
                 commit.change(doomed.key().delete());
             }

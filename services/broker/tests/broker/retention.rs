@@ -12,11 +12,11 @@ use crate::world::{World, at, drain, name, numbered, sequenced, until};
 const HOUR: i64 = 3600;
 
 pub fn hours(count: u64) -> Retention {
-    Retention { time: Some(Keep::UpTo(Duration::from_secs(count * 3600))), size: None }
+    Retention { time: Some(Keep::UpTo(Duration::from_secs(count * 3600))), ..Retention::default() }
 }
 
 fn bytes(count: u64) -> Retention {
-    Retention { time: None, size: Some(Keep::UpTo(count)) }
+    Retention { size: Some(Keep::UpTo(count)), ..Retention::default() }
 }
 
 pub async fn retain(broker: &Broker, topic: &str, retention: Retention) {

@@ -111,6 +111,7 @@ impl Shard {
                 _ => return Err(moving().into()),
             };
             let definition = Definition::changed(current.flatten(), &subscription, change, draft.incarnation(), now)?;
+            draft.note_defined(name, topic, member, definition.id)?;
             draft.put_definition(topic, &definition, start).map(|()| topic)
         });
         self.tell_loaded(Address { name: name.clone(), topic: topic.await?, member: member.clone() }).await
@@ -142,6 +143,7 @@ impl Shard {
                 (None, Err(start)) => (rand::random(), Some(*start)),
                 _ => return Err(moving().into()),
             };
+            draft.note_defined(name, topic, &member, id)?;
             draft.put_definition(topic, &Definition { id, home: Some(home.id), ..home.clone() }, start)
         })
         .await?;
@@ -162,6 +164,7 @@ impl Shard {
             }
             draft.change(key.delete());
             draft.change(topic.standing(definition.id).delete());
+            draft.note_deleted(name, topic, &definition)?;
             Ok(definition.id)
         });
         let details = Details { topic, id: id.await?, generation: u32::MAX };

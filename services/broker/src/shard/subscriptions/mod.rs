@@ -2,6 +2,7 @@
 //!
 //! A request changes the [`Live`] machine in memory, then logs what changed before it answers.
 
+mod backlogs;
 mod catalog;
 mod dead_letters;
 mod live;
@@ -20,6 +21,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
+pub(crate) use self::backlogs::Reading;
+pub(super) use self::backlogs::{Measured, Staleness, measure_continually};
 pub(crate) use self::catalog::HomeStep;
 pub(crate) use self::dead_letters::{OriginHeaders, is_origin_header};
 use self::live::Live;
@@ -51,6 +54,8 @@ pub(crate) struct Subscriptions {
     open: Mutex<HashMap<Address, watch::Receiver<Loading>>>,
     to_start: Mutex<Starts>,
     start_wakeup: Notify,
+    start_locks: backlogs::StartLocks,
+    readings: Mutex<Arc<backlogs::Readings>>,
 }
 
 #[derive(Default)]

@@ -154,11 +154,9 @@ impl Live {
         let details = self.details(state);
         let Changes { progress, chunks, handouts, pages } = state.machine.take_changes();
         (state.serial, state.examined) = (state.serial + 1, 0);
-        draft.change(topic.standing(id).put(&Standing {
-            generation: state.generation,
-            serial: state.serial,
-            progress,
-        })?);
+        let next = Standing { generation: state.generation, serial: state.serial, progress };
+        draft.change(topic.standing(id).put(&next)?);
+        head.zip(standing).map_or(Ok(()), |(head, standing)| draft.note_moved(name, head, &standing, &next))?;
         for (number, chunk) in chunks {
             draft.change(change(details.chunk(number), chunk.as_ref())?);
         }
