@@ -1,6 +1,6 @@
 //! Who is attached to a subscription.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use esker_types::Timestamp;
@@ -31,10 +31,14 @@ pub(crate) struct Consumer {
     pub in_flight: u64,
     /// A silent one gets no new keys, and is forgotten once it holds nothing.
     pub silent: bool,
+    /// The slot that a receive of its last added records to.
+    pub gathering: Option<u32>,
+    /// Whether it is among the `checks`.
+    watched: bool,
 }
 
 impl Consumer {
-    pub(crate) fn falls_silent_at(&self, timeout: Duration) -> Option<Timestamp> {
+    fn falls_silent_at(&self, timeout: Duration) -> Option<Timestamp> {
         let timeout = if self.visitor.session.is_some() { SESSION_SILENCE } else { timeout };
         (self.requests == 0 && !self.silent).then(|| self.heard.plus(timeout))
     }
@@ -45,6 +49,8 @@ pub(crate) struct Consumers {
     by_id: BTreeMap<ConsumerId, Consumer>,
     by_name: HashMap<ConsumerName, ConsumerId>,
     joined: u64,
+    /// When to see whether a consumer has fallen silent. Hearing from it leaves its entry as it is.
+    checks: BTreeSet<(Timestamp, ConsumerId)>,
 }
 
 impl Consumers {
@@ -52,9 +58,44 @@ impl Consumers {
         self.joined += 1;
         let id = ConsumerId(self.joined);
         self.by_name.insert(visitor.name.clone(), id);
-        self.by_id
-            .insert(id, Consumer { visitor: visitor.clone(), heard: now, requests: 0, in_flight: 0, silent: false });
+        let visitor = visitor.clone();
+        let consumer =
+            Consumer { visitor, heard: now, requests: 0, in_flight: 0, silent: false, gathering: None, watched: false };
+        self.by_id.insert(id, consumer);
         id
+    }
+
+    /// Sees to it that [`Self::pop_silent`] gives the consumer once it has been silent for `timeout`.
+    pub(crate) fn watch(&mut self, id: ConsumerId, timeout: Duration) {
+        if let Some(consumer) = self.by_id.get_mut(&id).filter(|consumer| !consumer.watched)
+            && let Some(time) = consumer.falls_silent_at(timeout)
+        {
+            consumer.watched = self.checks.insert((time, id));
+        }
+    }
+
+    pub(crate) fn watch_all(&mut self, timeout: Duration) {
+        self.checks.clear();
+        self.by_id.values_mut().for_each(|consumer| consumer.watched = false);
+        self.by_id.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.watch(id, timeout));
+    }
+
+    /// No consumer falls silent before this.
+    pub(crate) fn next_check(&self) -> Option<Timestamp> {
+        self.checks.first().map(|(time, _)| *time)
+    }
+
+    pub(crate) fn pop_silent(&mut self, now: Timestamp, timeout: Duration) -> Option<ConsumerId> {
+        while self.next_check()? <= now {
+            let (_, id) = self.checks.pop_first()?;
+            let Some(consumer) = self.by_id.get_mut(&id) else { continue };
+            consumer.watched = false;
+            if consumer.falls_silent_at(timeout).is_some_and(|time| time <= now) {
+                return Some(id);
+            }
+            self.watch(id, timeout);
+        }
+        None
     }
 
     pub(crate) fn remove(&mut self, id: ConsumerId) {

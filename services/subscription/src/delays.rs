@@ -10,12 +10,9 @@ use std::time::Duration;
 use esker_types::Timestamp;
 use roaring::RoaringTreemap;
 
+use crate::bounds::Bounds;
 use crate::stored::{Page, PageKey};
 
-/// Every rewrite leaves about one page in memory while its entries come due, so pages are small beside rewrites.
-const PAGE_ENTRIES: usize = 256;
-const REWRITE_AT_ENTRIES: usize = 65_536;
-const REWRITE_AT_PAGES: usize = 512;
 /// A page is loaded this long before it is needed, along with those up to `NEAR`.
 const LOAD_AHEAD: Duration = Duration::from_secs(1);
 const NEAR: Duration = Duration::from_secs(2);
@@ -24,6 +21,7 @@ type Entry = (Timestamp, u64);
 
 #[derive(Default)]
 pub(crate) struct Delays {
+    bounds: Bounds,
     /// It may list records that have been acknowledged since.
     coming: BinaryHeap<Reverse<Entry>>,
     /// Due and unacknowledged.
@@ -36,16 +34,29 @@ pub(crate) struct Delays {
     kept: usize,
     /// No page up to this one is left to load.
     loaded_through: Option<PageKey>,
-    /// No page that is left to load is needed before this.
-    unloaded_from: Option<Timestamp>,
+    /// No page that is left to load has an entry before this one. Later entries wait, to come due in order.
+    unloaded_from: Option<Entry>,
     pub pages_made: u64,
     /// Rises when pages leave memory, which a scan that is under way may not have seen.
     pub version: u64,
 }
 
 impl Delays {
-    pub(crate) fn restore(pages_made: u64) -> Self {
-        Self { pages_made, unloaded_from: (pages_made > 0).then_some(Timestamp(0)), ..Self::default() }
+    pub(crate) fn restore(bounds: Bounds, pages_made: u64) -> Self {
+        Self { bounds, pages_made, unloaded_from: (pages_made > 0).then_some((Timestamp(0), 0)), ..Self::default() }
+    }
+
+    /// Whether some of what was in memory before a restore is still to be loaded.
+    pub(crate) fn is_restoring(&self) -> bool {
+        self.unloaded_time() == Some(Timestamp(0))
+    }
+
+    fn unloaded_time(&self) -> Option<Timestamp> {
+        self.unloaded_from.map(|(time, _)| time)
+    }
+
+    fn has_come(&self, entry: Entry, now: Timestamp) -> bool {
+        entry.0 <= now && self.unloaded_from.is_none_or(|unloaded| entry <= unloaded)
     }
 
     pub(crate) fn memory(&self) -> usize {
@@ -56,13 +67,16 @@ impl Delays {
         &self.due
     }
 
-    pub(crate) fn add(&mut self, offset: u64, time: Timestamp, now: Timestamp) {
+    /// Says whether it is due already.
+    pub(crate) fn add(&mut self, offset: u64, time: Timestamp, now: Timestamp) -> bool {
         self.unstored.push((time, offset));
-        if time <= now {
+        let is_due = self.has_come((time, offset), now);
+        if is_due {
             self.due.insert(offset, time);
         } else {
             self.coming.push(Reverse((time, offset)));
         }
+        is_due
     }
 
     pub(crate) fn forget(&mut self, offset: u64) {
@@ -72,7 +86,7 @@ impl Delays {
     /// The next of `delayed` whose time has come.
     pub(crate) fn pop_due(&mut self, now: Timestamp, delayed: &RoaringTreemap) -> Option<u64> {
         loop {
-            let &Reverse((time, offset)) = self.coming.peek().filter(|Reverse((time, _))| *time <= now)?;
+            let &Reverse((time, offset)) = self.coming.peek().filter(|first| self.has_come(first.0, now))?;
             self.coming.pop();
             if delayed.contains(offset) && self.due.insert(offset, time).is_none() {
                 return Some(offset);
@@ -82,72 +96,77 @@ impl Delays {
 
     /// When the first record that is not yet due may be.
     pub(crate) fn earliest(&self) -> Option<Timestamp> {
-        self.coming.peek().map(|Reverse((time, _))| *time).into_iter().chain(self.unloaded_from).min()
+        self.coming.peek().map(|Reverse((time, _))| *time).into_iter().chain(self.unloaded_time()).min()
     }
 
     pub(crate) fn times(&self) -> impl Iterator<Item = Timestamp> {
-        let loads = self.unloaded_from.into_iter().flat_map(|time| [time.minus(LOAD_AHEAD), time]);
+        let loads = self.unloaded_time().into_iter().flat_map(|time| [time.minus(LOAD_AHEAD), time]);
         loads.chain(self.coming.peek().map(|Reverse((time, _))| *time))
     }
 
     /// The page after which to scan, if some are needed by `time`.
     pub(crate) fn wanted(&self, time: Timestamp) -> Option<Option<PageKey>> {
-        let ahead = if self.coming.len() < REWRITE_AT_ENTRIES { LOAD_AHEAD } else { Duration::ZERO };
-        self.unloaded_from.filter(|from| *from <= time.plus(ahead)).map(|_| self.loaded_through)
+        let ahead = if self.coming.len() < self.bounds.rewrite_at_entries { LOAD_AHEAD } else { Duration::ZERO };
+        self.unloaded_time().filter(|from| *from <= time.plus(ahead)).map(|_| self.loaded_through)
     }
 
     /// `pages` are the first of those that were wanted; `more` says that others may follow.
-    pub(crate) fn load(&mut self, pages: Vec<Page>, more: bool, now: Timestamp) {
+    /// Once nothing is `delayed`, pages are loaded whenever they are due, only to be deleted.
+    pub(crate) fn load(&mut self, pages: Vec<Page>, more: bool, now: Timestamp, delayed: &RoaringTreemap) {
         for page in pages {
-            self.unloaded_from = Some(page.key.due);
-            if page.key.due > now.plus(NEAR) {
+            self.unloaded_from = Some((page.key.due, page.entries().next().map_or(0, |(_, offset)| offset)));
+            if page.key.due > now.plus(NEAR) && !delayed.is_empty() {
                 return;
             }
             self.loaded_through = self.loaded_through.max(Some(page.key));
             if self.loaded.insert(page.key) {
                 self.loaded_entries += page.entries().len();
-                self.coming.extend(page.entries().map(Reverse));
+                self.coming.extend(page.entries().filter(|(_, offset)| delayed.contains(*offset)).map(Reverse));
             }
         }
         self.unloaded_from = self.unloaded_from.filter(|_| more);
     }
 
-    pub(crate) fn has_changes(&self) -> bool {
-        !self.unstored.is_empty() || self.needs_rewrite()
+    pub(crate) fn has_changes(&self, delayed: &RoaringTreemap) -> bool {
+        !self.unstored.is_empty() || self.needs_rewrite(delayed)
     }
 
-    fn needs_rewrite(&self) -> bool {
-        let live = self.coming.len() + self.due.len();
-        self.coming.len() >= REWRITE_AT_ENTRIES.max(2 * self.kept)
-            || self.loaded.len() > REWRITE_AT_PAGES + 2 * self.loaded_entries / PAGE_ENTRIES
-            || self.loaded_entries > 2 * live + 4 * PAGE_ENTRIES
+    /// Only when the work since the last rewrite pays for one.
+    fn needs_rewrite(&self, delayed: &RoaringTreemap) -> bool {
+        let Bounds { page_entries, rewrite_at_entries, rewrite_at_pages, .. } = self.bounds;
+        let live = (self.coming.len() + self.due.len()).min(delayed.len() as usize);
+        self.coming.len() >= rewrite_at_entries.max(2 * self.kept).max(self.due.len())
+            || self.loaded.len() > rewrite_at_pages + 2 * self.loaded_entries / page_entries
+            || self.loaded_entries > 2 * live + 4 * page_entries
             || (live == 0 && !self.loaded.is_empty())
     }
 
     pub(crate) fn take_changes(&mut self, now: Timestamp, delayed: &RoaringTreemap) -> Vec<(PageKey, Option<Page>)> {
         let mut changes = Vec::new();
-        if self.needs_rewrite() {
+        if self.needs_rewrite(delayed) {
             changes.extend(std::mem::take(&mut self.loaded).into_iter().map(|key| (key, None)));
             self.loaded_entries = 0;
             let mut entries: Vec<Entry> = std::mem::take(&mut self.coming).into_iter().map(|entry| entry.0).collect();
             entries.retain(|(_, offset)| delayed.contains(*offset));
             entries.sort_unstable();
             entries.dedup();
-            // Past the scan's place too, in case the clock has stepped back.
-            let near = now.plus(NEAR).max(self.loaded_through.unwrap_or_default().due);
-            let (near, far) = entries.split_at(entries.partition_point(|(time, _)| *time <= near));
-            for entries in far.chunks(PAGE_ENTRIES) {
+            let (near, far) = entries.split_at(entries.partition_point(|(time, _)| *time <= now.plus(NEAR)));
+            for entries in far.chunks(self.bounds.page_entries) {
                 let key = self.new_key(entries[0].0);
                 changes.push((key, Some(Page::new(key, entries))));
             }
-            self.unloaded_from = self.unloaded_from.into_iter().chain(far.first().map(|(time, _)| *time)).min();
+            if let Some(&first) = far.first() {
+                self.unloaded_from = self.unloaded_from.into_iter().chain([first]).min();
+                // The scan may be past them, if it has deleted pages early or the clock has stepped back.
+                self.loaded_through = self.loaded_through.min(Some(PageKey { due: first.0, serial: 0 }));
+            }
             self.version += 1;
             self.kept = near.len();
             self.coming = near.iter().copied().map(Reverse).collect();
             self.unstored =
                 self.due.iter().map(|(offset, time)| (*time, *offset)).chain(near.iter().copied()).collect();
         }
-        for entries in std::mem::take(&mut self.unstored).chunks(PAGE_ENTRIES) {
+        for entries in std::mem::take(&mut self.unstored).chunks(self.bounds.page_entries) {
             let key = self.new_key(Timestamp(0));
             self.loaded.insert(key);
             self.loaded_entries += entries.len();

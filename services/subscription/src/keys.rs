@@ -13,8 +13,6 @@ use crate::consumers::ConsumerId;
 
 /// Ranges per consumer. With this many, their shares differ by about a tenth.
 const POINTS: u64 = 100;
-/// Past this many waiting records a key keeps only offsets, in a bitmap, and its records are read again later.
-const LONGEST_LINE: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct KeyHash(NonZeroU64);
@@ -41,6 +39,8 @@ struct Key {
 #[derive(Default)]
 pub(crate) struct Keys {
     keys: HashMap<KeyHash, Key>,
+    /// The same keys around the ring, so that a consumer's coming or going touches only those that move.
+    in_order: BTreeSet<KeyHash>,
     ring: BTreeMap<u64, ConsumerId>,
     /// For each consumer, the first waiting record of every key that it may take.
     offers: BTreeMap<(ConsumerId, u64), KeyHash>,
@@ -48,6 +48,7 @@ pub(crate) struct Keys {
     starved: BTreeSet<KeyHash>,
     overflowed: usize,
     max_per_key: Option<u32>,
+    longest_line: usize,
 }
 
 fn points(name: &ConsumerName) -> impl Iterator<Item = u64> {
@@ -55,45 +56,55 @@ fn points(name: &ConsumerName) -> impl Iterator<Item = u64> {
 }
 
 impl Keys {
-    pub(crate) fn new(max_per_key: Option<u32>) -> Self {
-        Self { max_per_key, ..Self::default() }
+    pub(crate) fn new(max_per_key: Option<u32>, longest_line: usize) -> Self {
+        Self { max_per_key, longest_line, ..Self::default() }
     }
 
     pub(crate) fn memory(&self) -> usize {
-        320 * self.keys.len() + 2 * self.overflowed
+        384 * self.keys.len() + 2 * self.overflowed
     }
 
     pub(crate) fn add_consumer(&mut self, id: ConsumerId, name: &ConsumerName) {
         self.ring.extend(points(name).map(|point| (point, id)));
-        self.offer_all();
+        points(name).for_each(|point| self.offer_range(point));
     }
 
     pub(crate) fn remove_consumer(&mut self, name: &ConsumerName) {
-        if points(name).filter(|point| self.ring.remove(point).is_some()).count() > 0 {
-            self.offer_all();
-        }
-    }
-
-    fn offer_all(&mut self) {
-        for hash in self.keys.keys().copied().collect::<Vec<_>>() {
-            self.change(hash, |_| ());
-        }
-    }
-
-    /// Says whether the record is in the line, and not in the overflow.
-    pub(crate) fn push(&mut self, hash: KeyHash, offset: u64, held: bool) -> bool {
-        let in_line = self.change(hash, |key| {
-            let place = key.line.partition_point(|(other, _)| *other < offset);
-            let in_line = place < LONGEST_LINE && key.overflow.min().is_none_or(|first| offset < first);
-            if in_line {
-                key.line.insert(place, (offset, held));
-            } else {
-                key.overflow.insert(offset);
+        for point in points(name) {
+            if self.ring.remove(&point).is_some() {
+                self.offer_range(point);
             }
-            in_line
-        });
-        self.overflowed += usize::from(!in_line);
-        in_line
+        }
+    }
+
+    /// Offers anew the keys from `end` back to the point before it.
+    fn offer_range(&mut self, end: u64) {
+        let Some(&lowest) = self.in_order.first() else { return };
+        let before = self.ring.range(..end).next_back().or_else(|| self.ring.last_key_value());
+        let reach = before.map_or(u64::MAX, |(start, _)| end.wrapping_sub(*start).wrapping_sub(1));
+        let split = NonZeroU64::new(end.wrapping_add(1)).map_or(lowest, KeyHash);
+        let backwards = self.in_order.range(split..).chain(self.in_order.range(..split)).rev();
+        let moved: Vec<KeyHash> =
+            backwards.take_while(|hash| end.wrapping_sub(hash.0.get()) <= reach).copied().collect();
+        moved.into_iter().for_each(|hash| self.change(hash, |_| ()));
+    }
+
+    /// Gives the record that went to the overflow, if one did: this one, or the last of the line.
+    pub(crate) fn push(&mut self, hash: KeyHash, offset: u64, held: bool) -> Option<u64> {
+        let longest_line = self.longest_line;
+        let (last, is_new) = self.change(hash, |key| {
+            let mut last = offset;
+            if key.overflow.min().is_none_or(|first| offset < first) {
+                key.line.insert(key.line.partition_point(|(other, _)| *other < offset), (offset, held));
+                if key.line.len() <= longest_line {
+                    return None;
+                }
+                last = key.line.pop_back()?.0;
+            }
+            Some((last, key.overflow.insert(last)))
+        })?;
+        self.overflowed += usize::from(is_new);
+        Some(last)
     }
 
     pub(crate) fn remove(&mut self, hash: KeyHash, offset: u64) {
@@ -129,8 +140,9 @@ impl Keys {
 
     /// Takes the next offsets from the overflow of a key whose line is empty.
     pub(crate) fn refill(&mut self) -> Option<Vec<u64>> {
+        let longest_line = self.longest_line;
         let offsets = self.change(*self.starved.first()?, |key| {
-            let offsets: Vec<u64> = key.overflow.iter().take(LONGEST_LINE).collect();
+            let offsets: Vec<u64> = key.overflow.iter().take(longest_line).collect();
             key.overflow.remove_range(..=offsets.last().copied().unwrap_or_default());
             offsets
         });
@@ -140,9 +152,13 @@ impl Keys {
 
     /// Applies `change`, and works out anew who may take the key's first record.
     fn change<T>(&mut self, hash: KeyHash, change: impl FnOnce(&mut Key) -> T) -> T {
-        let key = self.keys.entry(hash).or_default();
+        let key = self.keys.entry(hash).or_insert_with(|| {
+            self.in_order.insert(hash);
+            Key::default()
+        });
         let outcome = change(key);
-        let owner = || self.ring.range(hash.0.get()..).chain(&self.ring).next().map(|(_, owner)| *owner);
+        let owner =
+            || self.ring.range(hash.0.get()..).next().or_else(|| self.ring.first_key_value()).map(|(_, owner)| *owner);
         let offer = key.offer(owner, self.max_per_key);
         if offer != key.offered {
             if let Some(earlier) = std::mem::replace(&mut key.offered, offer) {
@@ -156,6 +172,7 @@ impl Keys {
             self.starved.remove(&hash);
             if key.line.is_empty() && key.in_flight.is_empty() {
                 self.keys.remove(&hash);
+                self.in_order.remove(&hash);
             }
         }
         outcome

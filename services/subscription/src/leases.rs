@@ -1,6 +1,6 @@
 //! What is in flight, at whom and until when.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use esker_types::Timestamp;
@@ -20,6 +20,13 @@ pub(crate) struct Handout {
     pub offsets: RoaringTreemap,
 }
 
+impl Handout {
+    /// One for other records of the same delivery.
+    pub(crate) fn sibling(&self) -> Self {
+        Self { deadline: None, offsets: RoaringTreemap::new(), ..*self }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Lease {
     pub slot: u32,
@@ -33,10 +40,14 @@ pub(crate) struct Leases {
     handouts: BTreeMap<u32, Handout>,
     /// Slots are used again, which keeps the set of row keys small.
     free_slots: BTreeSet<u32>,
+    /// From here on all slots are free, except those that were restored.
     slots_made: u32,
     deadlines: BTreeSet<(Timestamp, u32)>,
-    by_ticket: HashMap<u64, u32>,
+    by_ticket: BTreeSet<(u64, u32)>,
+    by_consumer: BTreeSet<(ConsumerId, u32)>,
     changed: BTreeSet<u32>,
+    /// Their rows list records that have been acknowledged since.
+    outdated: BTreeSet<u32>,
 }
 
 impl Leases {
@@ -45,7 +56,7 @@ impl Leases {
     }
 
     pub(crate) fn memory(&self) -> usize {
-        48 * self.by_offset.len() + 512 * self.handouts.len()
+        64 * self.by_offset.len() + 768 * self.handouts.len()
     }
 
     pub(crate) fn get_mut(&mut self, offset: u64) -> Option<&mut Lease> {
@@ -61,16 +72,16 @@ impl Leases {
         Some((slot, self.handouts.get(&slot)?))
     }
 
-    pub(crate) fn handouts(&self) -> impl Iterator<Item = (u32, &Handout)> {
-        self.handouts.iter().map(|(slot, handout)| (*slot, handout))
+    pub(crate) fn held_by(&self, consumer: ConsumerId) -> Vec<u32> {
+        self.by_consumer.range((consumer, 0)..=(consumer, u32::MAX)).map(|(_, slot)| *slot).collect()
     }
 
     pub(crate) fn in_range(&self, range: Range<u64>) -> impl Iterator<Item = (u64, Lease)> {
         self.by_offset.range(range).map(|(offset, lease)| (*offset, *lease))
     }
 
-    pub(crate) fn with_ticket(&self, ticket: u64) -> Option<u32> {
-        self.by_ticket.get(&ticket).copied()
+    pub(crate) fn with_ticket(&self, ticket: u64) -> Vec<u32> {
+        self.by_ticket.range((ticket, 0)..=(ticket, u32::MAX)).map(|(_, slot)| *slot).collect()
     }
 
     pub(crate) fn first_deadline(&self) -> Option<(Timestamp, u32)> {
@@ -78,16 +89,20 @@ impl Leases {
     }
 
     pub(crate) fn open(&mut self, handout: Handout) -> u32 {
-        let slot = self.free_slots.pop_first().unwrap_or(self.slots_made);
+        let slot = self.free_slots.pop_first().unwrap_or_else(|| {
+            while self.handouts.contains_key(&self.slots_made) {
+                self.slots_made += 1;
+            }
+            self.slots_made += 1;
+            self.slots_made - 1
+        });
         self.open_in(slot, handout);
         slot
     }
 
     pub(crate) fn open_in(&mut self, slot: u32, handout: Handout) {
-        self.free_slots.extend(self.slots_made..slot);
-        self.free_slots.remove(&slot);
-        self.slots_made = self.slots_made.max(slot + 1);
-        self.by_ticket.entry(handout.ticket).or_insert(slot);
+        self.by_ticket.insert((handout.ticket, slot));
+        self.by_consumer.insert((handout.consumer, slot));
         self.handouts.insert(slot, handout);
     }
 
@@ -98,18 +113,43 @@ impl Leases {
         }
     }
 
-    pub(crate) fn seal(&mut self, slot: u32, deadline: Timestamp) {
-        if let Some(handout) = self.handouts.get_mut(&slot) {
-            handout.deadline = Some(deadline);
-            self.deadlines.insert((deadline, slot));
-            self.changed.insert(slot);
-            if handout.offsets.is_empty() {
-                self.close(slot);
-            }
+    /// Records past the first `most` go into further handouts.
+    pub(crate) fn seal(&mut self, slot: u32, deadline: Timestamp, most: usize) {
+        let Some(handout) = self.handouts.get_mut(&slot) else { return };
+        let (surplus, pattern) = (handout.offsets.iter().skip(most).collect::<Vec<_>>(), handout.sibling());
+        surplus.first().into_iter().for_each(|first| _ = handout.offsets.remove_range(first..));
+        handout.deadline = Some(deadline);
+        self.deadlines.insert((deadline, slot));
+        self.changed.insert(slot);
+        if handout.offsets.is_empty() {
+            self.close(slot);
+        }
+        for offsets in surplus.chunks(most) {
+            let slot = self.open(Handout { offsets: offsets.iter().collect(), ..pattern.sibling() });
+            offsets.iter().for_each(|offset| self.get_mut(*offset).into_iter().for_each(|lease| lease.slot = slot));
+            self.seal(slot, deadline, most);
         }
     }
 
-    /// If the record stays pending, `rewrite` must be set, or a restore would find it in flight again.
+    /// Seals a handout whose row is stored already, and may list more than it holds.
+    pub(crate) fn seal_restored(&mut self, slot: u32, deadline: Timestamp) {
+        self.seal(slot, deadline, usize::MAX);
+        if self.handouts.contains_key(&slot) {
+            self.changed.remove(&slot);
+            self.outdated.insert(slot);
+        }
+    }
+
+    pub(crate) fn rewrite(&mut self, slot: u32) {
+        self.changed.insert(slot);
+    }
+
+    /// Before an acknowledged record is made pending again, or a restore would find it in its old handout.
+    pub(crate) fn rewrite_outdated(&mut self) {
+        self.changed.extend(std::mem::take(&mut self.outdated));
+    }
+
+    /// Without `rewrite`, a restore knows that the lease has ended only because the record is no longer pending.
     pub(crate) fn end(&mut self, offset: u64, rewrite: bool) -> Option<(Lease, ConsumerId)> {
         let lease = self.by_offset.remove(&offset)?;
         let handout = self.handouts.get_mut(&lease.slot)?;
@@ -120,6 +160,8 @@ impl Leases {
                 self.close(lease.slot);
             } else if rewrite {
                 self.changed.insert(lease.slot);
+            } else {
+                self.outdated.insert(lease.slot);
             }
         }
         Some((lease, consumer))
@@ -132,10 +174,12 @@ impl Leases {
             self.deadlines.remove(&(deadline, slot));
             self.changed.insert(slot);
         }
-        if self.with_ticket(handout.ticket) == Some(slot) {
-            self.by_ticket.remove(&handout.ticket);
+        self.by_ticket.remove(&(handout.ticket, slot));
+        self.by_consumer.remove(&(handout.consumer, slot));
+        self.outdated.remove(&slot);
+        if slot < self.slots_made {
+            self.free_slots.insert(slot);
         }
-        self.free_slots.insert(slot);
     }
 
     pub(crate) fn has_changes(&self) -> bool {

@@ -22,10 +22,11 @@ pub(crate) fn within(set: &RoaringTreemap, range: Range<u64>) -> impl Iterator<I
 #[derive(Default)]
 pub(crate) struct Ledger {
     frontier: u64,
-    pending: RoaringTreemap,
-    acked_ahead: RoaringTreemap,
-    // These four hold only pending records.
+    /// A pending record is one of these or `delayed`, never both.
+    plain: RoaringTreemap,
     delayed: RoaringTreemap,
+    acked_ahead: RoaringTreemap,
+    // These three hold only pending records.
     delivered: RoaringTreemap,
     retries: BTreeMap<u64, Retry>,
     dead: BTreeMap<u64, Arc<str>>,
@@ -34,11 +35,12 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    /// `chunks` must have been checked.
     pub(crate) fn restore(frontier: u64, chunks: Vec<Chunk>) -> Self {
         let mut ledger = Self { frontier, ..Self::default() };
         for chunk in chunks {
             let base = chunk.number * CHUNK;
-            chunk.pending.add_to(base, &mut ledger.pending);
+            chunk.pending.add_to(base, &mut ledger.plain);
             chunk.acked_ahead.add_to(base, &mut ledger.acked_ahead);
             chunk.delayed.add_to(base, &mut ledger.delayed);
             chunk.delivered.add_to(base, &mut ledger.delivered);
@@ -48,6 +50,7 @@ impl Ledger {
                 ledger.dead.extend(offsets.ranges(base).flatten().map(|offset| (offset, reason.clone())));
             }
         }
+        ledger.plain -= &ledger.delayed;
         ledger
     }
 
@@ -55,15 +58,43 @@ impl Ledger {
         self.frontier
     }
 
-    pub(crate) fn pending(&self) -> &RoaringTreemap {
-        &self.pending
+    pub(crate) fn is_pending(&self, offset: u64) -> bool {
+        self.plain.contains(offset) || self.delayed.contains(offset)
+    }
+
+    pub(crate) fn pending_count(&self) -> u64 {
+        self.plain.len() + self.delayed.len()
+    }
+
+    /// The oldest pending record, or else the frontier.
+    pub(crate) fn floor(&self) -> u64 {
+        self.plain.min().into_iter().chain(self.delayed.min()).min().unwrap_or(self.frontier)
+    }
+
+    pub(crate) fn pending_within(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
+        let mut plain = within(&self.plain, range.clone()).peekable();
+        let mut delayed = within(&self.delayed, range).peekable();
+        std::iter::from_fn(move || {
+            let is_first = |offset: &u64| delayed.peek().is_none_or(|other| offset < other);
+            plain.next_if(is_first).or_else(|| delayed.next())
+        })
+    }
+
+    /// Pending records without a `deliver_at`.
+    pub(crate) fn plain(&self) -> &RoaringTreemap {
+        &self.plain
+    }
+
+    /// Pending records that have been delivered.
+    pub(crate) fn delivered(&self) -> &RoaringTreemap {
+        &self.delivered
     }
 
     pub(crate) fn acked_ahead(&self) -> &RoaringTreemap {
         &self.acked_ahead
     }
 
-    /// Records with a `deliver_at`, whether or not it has come.
+    /// Pending records with a `deliver_at`, whether or not it has come.
     pub(crate) fn delayed(&self) -> &RoaringTreemap {
         &self.delayed
     }
@@ -73,7 +104,7 @@ impl Ledger {
     }
 
     pub(crate) fn memory(&self) -> usize {
-        48 * (self.retries.len() + self.dead.len())
+        64 * (self.retries.len() + self.dead.len())
     }
 
     pub(crate) fn deliveries(&self, offset: u64) -> u32 {
@@ -98,7 +129,8 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn delay(&mut self, offset: u64) {
+    /// As [`Self::open`], for a record with a `deliver_at`.
+    pub(crate) fn open_delayed(&mut self, offset: u64) {
         self.touch(offset);
         self.delayed.insert(offset);
     }
@@ -114,7 +146,7 @@ impl Ledger {
     /// Makes a record pending. It is below the frontier, or about to be.
     pub(crate) fn open(&mut self, offset: u64) {
         self.touch(offset);
-        self.pending.insert(offset);
+        self.plain.insert(offset);
     }
 
     pub(crate) fn unsettle_ahead(&mut self, offset: u64) {
@@ -140,11 +172,13 @@ impl Ledger {
 
     /// Says whether the record was unacknowledged.
     pub(crate) fn settle(&mut self, offset: u64) -> bool {
-        let was_open =
-            if offset < self.frontier { self.pending.remove(offset) } else { self.acked_ahead.insert(offset) };
+        let was_open = if offset < self.frontier {
+            self.plain.remove(offset) || self.delayed.remove(offset)
+        } else {
+            self.acked_ahead.insert(offset)
+        };
         if was_open {
             self.touch(offset);
-            self.delayed.remove(offset);
             self.delivered.remove(offset);
             self.retries.remove(&offset);
             self.dead.remove(&offset);
@@ -180,7 +214,7 @@ impl Ledger {
         }
         let chunk = Chunk {
             number,
-            pending: runs(&self.pending),
+            pending: Runs::of(base, self.pending_within(range.clone())),
             acked_ahead: runs(&self.acked_ahead),
             delayed: runs(&self.delayed),
             delivered: runs(&self.delivered),

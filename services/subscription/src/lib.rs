@@ -4,6 +4,7 @@
 //! [`Machine::take_changes`] gives before it answers anyone. The `ledger` says what is unacknowledged; each such
 //! record is in one place: the `queue`, the `leases`, the `delays`, among the dead letters, or still to be read.
 
+mod bounds;
 mod consumers;
 mod delays;
 mod filter;
@@ -12,8 +13,10 @@ mod leases;
 mod ledger;
 mod machine;
 mod queue;
+mod soundness;
 mod stored;
 
+pub use bounds::Bounds;
 pub use consumers::{ConsumerId, Visitor};
 pub use filter::{CompiledFilter, REDRIVEN_FOR, whole_match};
 pub use machine::{DeadLetter, Machine, Order, Wanted};

@@ -18,66 +18,81 @@ pub(crate) struct Traits {
 
 impl Traits {
     pub(crate) const UNKNOWN: Self = Self { size: u32::MAX, key: None };
+
+    /// Whether the record must be read again before it waits for a consumer.
+    pub(crate) fn need_reading(self) -> bool {
+        self.size == Self::UNKNOWN.size
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    /// Each with the end of its hold, if it is held.
-    waiting: BTreeMap<u64, (Traits, Option<Timestamp>)>,
-    /// Those without a key that are not held.
-    for_anyone: BTreeSet<u64>,
+    /// Those without a key that are not held, with their sizes.
+    for_anyone: BTreeMap<u64, u32>,
+    /// The others, each with the end of its hold, if it is held.
+    restricted: BTreeMap<u64, (Traits, Option<Timestamp>)>,
     holds: BTreeSet<(Timestamp, u64)>,
     pub keys: Keys,
 }
 
 impl Queue {
-    pub(crate) fn new(max_per_key: Option<u32>) -> Self {
-        Self { keys: Keys::new(max_per_key), ..Self::default() }
+    pub(crate) fn new(keys: Keys) -> Self {
+        Self { keys, ..Self::default() }
     }
 
     pub(crate) fn memory(&self) -> usize {
-        96 * self.waiting.len() + 32 * self.holds.len() + self.keys.memory()
+        32 * self.for_anyone.len() + 112 * self.restricted.len() + 40 * self.holds.len() + self.keys.memory()
     }
 
     pub(crate) fn last(&self) -> Option<u64> {
-        self.waiting.last_key_value().map(|(offset, _)| *offset)
+        self.for_anyone.keys().next_back().max(self.restricted.keys().next_back()).copied()
     }
 
     pub(crate) fn has_any_in(&self, range: Range<u64>) -> bool {
-        self.waiting.range(range).next().is_some()
+        self.for_anyone.range(range.clone()).next().is_some() || self.restricted.range(range).next().is_some()
     }
 
     pub(crate) fn push(&mut self, offset: u64, traits: Traits, held_until: Option<Timestamp>) {
-        match traits.key {
-            Some(key) if !self.keys.push(key, offset, held_until.is_some()) => return,
-            None if held_until.is_none() => _ = self.for_anyone.insert(offset),
-            _ => {}
+        if traits.key.is_none() && held_until.is_none() {
+            self.for_anyone.insert(offset, traits.size);
+            return;
         }
-        self.holds.extend(held_until.map(|time| (time, offset)));
-        self.waiting.insert(offset, (traits, held_until));
+        let overflowed = traits.key.and_then(|key| self.keys.push(key, offset, held_until.is_some()));
+        if overflowed != Some(offset) {
+            self.holds.extend(held_until.map(|time| (time, offset)));
+            self.restricted.insert(offset, (traits, held_until));
+            overflowed.into_iter().for_each(|last| self.remove(last));
+        }
     }
 
     pub(crate) fn remove(&mut self, offset: u64) {
-        let Some((traits, held_until)) = self.waiting.remove(&offset) else { return };
+        self.for_anyone.remove(&offset);
+        let Some((traits, held_until)) = self.restricted.remove(&offset) else { return };
         if let Some(time) = held_until {
             self.holds.remove(&(time, offset));
         }
-        match traits.key {
-            Some(key) => self.keys.remove(key, offset),
-            None => _ = self.for_anyone.remove(&offset),
+        if let Some(key) = traits.key {
+            self.keys.remove(key, offset);
         }
     }
 
     /// The oldest record that `consumer` may take.
     pub(crate) fn first_for(&self, consumer: ConsumerId) -> Option<(u64, Traits)> {
-        let offset = self.for_anyone.first().copied().into_iter().chain(self.keys.first_for(consumer)).min()?;
-        Some((offset, self.waiting.get(&offset)?.0))
+        let keyless = self.for_anyone.first_key_value().map(|(&offset, &size)| (offset, Traits { size, key: None }));
+        match self.keys.first_for(consumer).filter(|keyed| keyless.is_none_or(|(offset, _)| *keyed < offset)) {
+            Some(offset) => Some((offset, self.restricted.get(&offset)?.0)),
+            None => keyless,
+        }
     }
 
-    pub(crate) fn take(&mut self, offset: u64, consumer: ConsumerId) {
-        match self.waiting.remove(&offset).and_then(|(traits, _)| traits.key) {
-            Some(key) => self.keys.start_flight(key, offset, consumer),
-            None => _ = self.for_anyone.remove(&offset),
+    /// For what [`Self::first_for`] has just given.
+    pub(crate) fn take(&mut self, offset: u64, traits: Traits, consumer: ConsumerId) {
+        match traits.key {
+            Some(key) => {
+                self.restricted.remove(&offset);
+                self.keys.start_flight(key, offset, consumer);
+            }
+            None => _ = self.for_anyone.pop_first(),
         }
     }
 
@@ -88,11 +103,12 @@ impl Queue {
     pub(crate) fn end_holds(&mut self, now: Timestamp) {
         while let Some(&(time, offset)) = self.holds.first().filter(|(time, _)| *time <= now) {
             self.holds.remove(&(time, offset));
-            let Some((traits, held_until)) = self.waiting.get_mut(&offset) else { continue };
-            *held_until = None;
-            match traits.key {
-                Some(key) => self.keys.end_hold(key, offset),
-                None => _ = self.for_anyone.insert(offset),
+            let Some((traits, _)) = self.restricted.remove(&offset) else { continue };
+            if let Some(key) = traits.key {
+                self.restricted.insert(offset, (traits, None));
+                self.keys.end_hold(key, offset);
+            } else {
+                self.for_anyone.insert(offset, traits.size);
             }
         }
     }

@@ -34,7 +34,7 @@ impl Progress {
     }
 
     pub fn backlog(&self, end: Offset) -> u64 {
-        self.pending + end.0.saturating_sub(self.frontier.0).saturating_sub(self.acked_ahead)
+        self.pending.saturating_add(end.0.saturating_sub(self.frontier.0).saturating_sub(self.acked_ahead))
     }
 }
 
@@ -102,6 +102,8 @@ pub struct HandoutRow {
     pub(crate) ticket: u64,
     pub(crate) deadline: Timestamp,
     pub(crate) offsets: Runs,
+    /// Those that a late ack has settled while this consumer works on them, and whose keys stay with it.
+    pub(crate) lingering: Runs,
 }
 
 /// Orders pages by when they are first needed.

@@ -58,8 +58,7 @@ impl Machine {
         if std::mem::take(&mut consumer.silent) && keyed {
             self.queue.keys.add_consumer(id, &consumer.visitor.name);
         }
-        let silent_at = consumer.falls_silent_at(self.config.consumer_timeout);
-        self.next_silence = self.next_silence.into_iter().chain(silent_at).min();
+        self.consumers.watch(id, self.config.consumer_timeout);
     }
 
     /// Its records return at once. With `session`, only that session of the name leaves.
@@ -75,15 +74,12 @@ impl Machine {
     pub(super) fn dismiss(&mut self, id: ConsumerId, why: &Return) {
         let Some(consumer) = self.consumers.get(id) else { return };
         self.queue.keys.remove_consumer(&consumer.visitor.name);
-        let held = self.leases.handouts().filter(|(_, handout)| handout.consumer == id);
-        for (slot, was_sent) in held.map(|(slot, handout)| (slot, handout.deadline.is_some())).collect::<Vec<_>>() {
-            self.return_handout(slot, if was_sent { why } else { &Return::Undelivered });
-        }
+        self.leases.held_by(id).into_iter().for_each(|slot| self.return_handout(slot, why));
         self.consumers.remove(id);
     }
 
     /// A session's records went with its connection. Any other consumer may still be working on its own.
-    fn fall_silent(&mut self, id: ConsumerId) {
+    pub(super) fn fall_silent(&mut self, id: ConsumerId) {
         let Some(consumer) = self.consumers.get_mut(id) else { return };
         consumer.silent = true;
         if consumer.visitor.session.is_some() || consumer.in_flight == 0 {
@@ -91,14 +87,6 @@ impl Machine {
         } else {
             self.queue.keys.remove_consumer(&consumer.visitor.name);
         }
-    }
-
-    pub(super) fn notice_silence(&mut self) {
-        let timeout = self.config.consumer_timeout;
-        let times = self.consumers.iter().filter_map(|(id, consumer)| Some((id, consumer.falls_silent_at(timeout)?)));
-        let (silent, heard): (Vec<_>, Vec<_>) = times.partition(|(_, time)| *time <= self.now);
-        self.next_silence = heard.iter().map(|(_, time)| *time).min();
-        silent.into_iter().for_each(|(id, _)| self.fall_silent(id));
     }
 
     pub(super) fn time_out(&mut self, slot: u32) {

@@ -65,6 +65,13 @@ impl Machine {
         let mut slot = self.slot_of(order);
         order.handout = order.handout.filter(|_| slot.is_some());
         let Some(held) = self.in_flight_at(order.consumer).filter(|_| self.is_served(order.consumer)) else { return };
+        // Either of two receives at once may be answered first, so they share no key.
+        if let Some(other) =
+            self.consumers.get(order.consumer).and_then(|it| it.gathering).filter(|it| Some(*it) != slot)
+            && self.leases.handout(other).is_some_and(|it| it.deadline.is_none() && it.consumer == order.consumer)
+        {
+            self.stop_flows(other);
+        }
         let (below, mut taken) = (self.unread_from(), 0);
         while order.records_left > 0
             && held + taken < order.window
@@ -75,16 +82,13 @@ impl Machine {
                 break;
             }
             let slot = *slot.get_or_insert_with(|| self.open_handout(order));
-            self.queue.take(offset, order.consumer);
+            self.queue.take(offset, traits, order.consumer);
             self.leases.grant(slot, offset, traits);
-            let earlier = self.ledger.deliveries(offset);
-            self.ledger.set_deliveries(offset, earlier.saturating_add(1), None);
-            self.counters.redeliveries += u64::from(earlier > 0);
             order.bytes_left = order.bytes_left.saturating_sub(traits.size as usize);
             order.records_left -= 1;
             taken += 1;
         }
-        self.counters.delivered += taken;
+        self.consumers.get_mut(order.consumer).into_iter().for_each(|consumer| consumer.gathering = slot);
         self.count_in_flight(order.consumer, taken as i64);
     }
 
@@ -97,36 +101,49 @@ impl Machine {
         slot
     }
 
-    /// Starts the ack timeout, and gives the order's records in offset order.
+    /// Nothing more of the handout's keys follows until their records in flight have ended.
+    fn stop_flows(&mut self, slot: u32) {
+        let Some(handout) = self.leases.handout(slot).filter(|_| self.is_keyed()) else { return };
+        for offset in handout.offsets.clone() {
+            let key = self.leases.get_mut(offset).and_then(|lease| lease.traits.key);
+            key.into_iter().for_each(|key| self.queue.keys.stop_flow(key));
+        }
+    }
+
+    /// Counts the deliveries, starts the ack timeout, and gives the order's records in offset order.
     pub fn seal(&mut self, order: &Order) -> Vec<Stamp> {
         let Some((slot, handout)) = self.slot_of(order).and_then(|slot| Some((slot, self.leases.handout(slot)?)))
         else {
             return Vec::new();
         };
-        let stamp = |at| Stamp { offset: Offset(at), delivery: self.ledger.deliveries(at), serial: handout.serial };
-        let stamps: Vec<Stamp> = handout.offsets.iter().map(stamp).collect();
+        let deliver = |offset| {
+            let delivery = self.ledger.deliveries(offset).saturating_add(1);
+            self.ledger.set_deliveries(offset, delivery, None);
+            self.counters.redeliveries += u64::from(delivery > 1);
+            Stamp { offset: Offset(offset), delivery, serial: handout.serial }
+        };
+        let stamps: Vec<Stamp> = handout.offsets.iter().map(deliver).collect();
+        self.counters.delivered += stamps.len() as u64;
         // Without a connection this answer may be lost and the next one not, so the next holds none of these keys.
-        if self.is_keyed() && self.consumers.get(order.consumer).is_some_and(|it| it.visitor.session.is_none()) {
-            for stamp in &stamps {
-                let key = self.leases.get_mut(stamp.offset.0).and_then(|lease| lease.traits.key);
-                key.into_iter().for_each(|key| self.queue.keys.stop_flow(key));
-            }
+        if self.consumers.get(order.consumer).is_some_and(|it| it.visitor.session.is_none()) {
+            self.stop_flows(slot);
         }
-        self.leases.seal(slot, self.now.plus(self.config.ack_timeout));
+        self.leases.seal(slot, self.now.plus(self.config.ack_timeout), self.bounds.handout_records);
         stamps
     }
 
     /// For records that never left the broker, sealed or not: they return as if they had not been taken.
     pub fn abandon(&mut self, order: &Order) {
-        if let Some(slot) = self.slot_of(order) {
-            self.return_handout(slot, &Return::Undelivered);
+        let Some((_, serial)) = order.handout else { return };
+        for slot in self.leases.with_ticket(order.ticket) {
+            if self.leases.handout(slot).is_some_and(|handout| handout.serial == serial) {
+                self.return_handout(slot, &Return::Undelivered);
+            }
         }
     }
 
     /// As [`Self::abandon`], from another broker or after a takeover.
     pub fn give_back(&mut self, ticket: u64) {
-        if let Some(slot) = self.leases.with_ticket(ticket) {
-            self.return_handout(slot, &Return::Undelivered);
-        }
+        self.leases.with_ticket(ticket).into_iter().for_each(|slot| self.return_handout(slot, &Return::Undelivered));
     }
 }

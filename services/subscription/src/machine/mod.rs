@@ -1,9 +1,11 @@
-//! The machine's state, how it is restored and stored, and what time does to it.
+//! The machine's state, and what new settings, a seek and time do to it.
 
 mod attendance;
 mod dispatch;
 mod reading;
 mod settling;
+mod skipping;
+mod storing;
 
 use std::ops::Range;
 
@@ -15,15 +17,17 @@ pub use self::dispatch::Order;
 pub use self::reading::Wanted;
 pub use self::settling::DeadLetter;
 use self::settling::Return;
-use crate::consumers::{Consumers, Visitor};
+use crate::bounds::Bounds;
+use crate::consumers::Consumers;
 use crate::delays::Delays;
 use crate::filter::CompiledFilter;
-use crate::leases::{Handout, Leases};
+use crate::keys::Keys;
+use crate::leases::Leases;
 use crate::ledger::Ledger;
 use crate::queue::{Queue, Traits};
-use crate::stored::{Changes, HandoutRow, Progress, Runs, Stored};
 
 pub struct Machine {
+    bounds: Bounds,
     config: SubscriptionConfig,
     filter: CompiledFilter,
     /// The offsets that the topic holds.
@@ -34,8 +38,6 @@ pub struct Machine {
     leases: Leases,
     delays: Delays,
     consumers: Consumers,
-    /// No consumer falls silent before this.
-    next_silence: Option<Timestamp>,
     /// Pending and deliverable, but not in the queue until they have been read. No later record overtakes them.
     unread: RoaringTreemap,
     /// In flight with a key that is not known. Nothing is delivered until they have been read.
@@ -49,53 +51,9 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// A new subscription is restored from [`Progress::starting_at`] alone.
-    pub fn restore(config: SubscriptionConfig, filter: CompiledFilter, stored: Stored, now: Timestamp) -> Self {
-        let Stored { progress, chunks, handouts } = stored;
-        let mut machine = Self {
-            config,
-            filter,
-            topic: 0..progress.frontier.0,
-            now,
-            ledger: Ledger::restore(progress.frontier.0, chunks),
-            queue: Queue::default(),
-            leases: Leases::default(),
-            delays: Delays::restore(progress.pages_made),
-            consumers: Consumers::default(),
-            next_silence: Some(now),
-            unread: RoaringTreemap::new(),
-            unread_leases: RoaringTreemap::new(),
-            expired: (0, Timestamp(0)),
-            counters: progress.counters,
-            handouts_made: progress.handouts_made,
-            stored_frontier: Some(progress.frontier.0),
-        };
-        handouts.into_iter().for_each(|row| machine.restore_handout(row));
-        machine.leases.take_changed();
-        machine.start_queue();
-        machine
-    }
-
-    fn restore_handout(&mut self, row: HandoutRow) {
-        let HandoutRow { slot, consumer: name, session, serial, ticket, deadline, offsets } = row;
-        let known = self.consumers.named(&name).map(|(id, _)| id);
-        let consumer = known.unwrap_or_else(|| self.consumers.add(&Visitor { name, session }, self.now));
-        let handout = Handout { consumer, serial, ticket, given_at: self.now, deadline: None, offsets: <_>::default() };
-        self.leases.open_in(slot, handout);
-        let mut held = 0;
-        for offset in offsets.ranges(0).flatten() {
-            if self.ledger.pending().contains(offset) && self.leases.handout_of(offset).is_none() {
-                self.leases.grant(slot, offset, Traits::UNKNOWN);
-                held += 1;
-            }
-        }
-        self.leases.seal(slot, deadline);
-        self.count_in_flight(consumer, held);
-    }
-
     /// Forgets what it has read, so that every open record is judged again under the present settings.
     fn start_queue(&mut self) {
-        self.queue = Queue::new(self.config.max_per_key);
+        self.queue = Queue::new(Keys::new(self.config.max_per_key, self.bounds.longest_line));
         if self.config.max_deliveries.is_none() {
             let dead: Vec<u64> = self.ledger.dead().keys().copied().collect();
             dead.into_iter().for_each(|offset| self.ledger.set_dead(offset, None));
@@ -104,7 +62,8 @@ impl Machine {
         for lease in &leased {
             self.leases.get_mut(lease).into_iter().for_each(|lease| lease.traits = Traits::UNKNOWN);
         }
-        self.unread = self.ledger.pending() - self.ledger.delayed();
+        // A delayed record that has been delivered keeps its place, even before its page is loaded.
+        self.unread = self.ledger.plain() | self.ledger.delivered();
         self.unread.extend(self.delays.due().keys());
         self.unread -= &leased;
         self.unread -= self.ledger.dead().keys().collect::<RoaringTreemap>();
@@ -122,7 +81,8 @@ impl Machine {
             let all: Vec<_> = self.consumers.iter().map(|(id, _)| id).collect();
             all.into_iter().for_each(|id| self.dismiss(id, &Return::Left));
         }
-        (self.config, self.filter, self.next_silence) = (config, filter, Some(self.now));
+        (self.config, self.filter) = (config, filter);
+        self.consumers.watch_all(self.config.consumer_timeout);
         self.start_queue();
     }
 
@@ -130,7 +90,7 @@ impl Machine {
     pub fn seek(&mut self, start: Offset) {
         self.ledger = Ledger::restore(start.0, Vec::new());
         let version = self.delays.version + 1;
-        (self.leases, self.delays) = <_>::default();
+        (self.leases, self.delays) = (Leases::default(), Delays::restore(self.bounds, 0));
         (self.delays.version, self.expired, self.stored_frontier) = (version, (0, Timestamp(0)), None);
         let all: Vec<_> = self.consumers.iter().map(|(id, consumer)| (id, consumer.in_flight as i64)).collect();
         all.into_iter().for_each(|(id, held)| self.count_in_flight(id, -held));
@@ -148,7 +108,7 @@ impl Machine {
     /// Tells it which offsets the topic holds now. Those below are passed over.
     pub fn follow(&mut self, topic: Range<Offset>) {
         self.topic = self.topic.start.max(topic.start.0)..self.topic.end.max(topic.end.0);
-        if self.floor() < self.topic.start {
+        if self.ledger.floor() < self.topic.start || self.leases.in_range(0..self.topic.start).next().is_some() {
             self.skip_to(Offset(self.topic.start));
         }
     }
@@ -166,15 +126,18 @@ impl Machine {
                 self.unread.insert(offset);
             }
         }
-        if self.next_silence.is_some_and(|time| time <= now) {
-            self.notice_silence();
+        while let Some(id) = self.consumers.pop_silent(now, self.config.consumer_timeout) {
+            self.fall_silent(id);
         }
     }
 
     /// When [`Self::tick`] next has something to do, or [`Self::wanted`] another answer.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let times =
-            [self.leases.first_deadline().map(|(time, _)| time), self.queue.first_hold_ends(), self.next_silence];
+        let times = [
+            self.leases.first_deadline().map(|(time, _)| time),
+            self.queue.first_hold_ends(),
+            self.consumers.next_check(),
+        ];
         times.into_iter().flatten().chain(self.delays.times().filter(|time| *time > self.now)).min()
     }
 
@@ -186,44 +149,5 @@ impl Machine {
     /// Whether it can be dropped, once its changes are stored, without anything happening later than it should.
     pub fn is_idle(&self) -> bool {
         self.consumers.len() == 0 && self.leases.len() == 0 && self.ledger.dead().is_empty()
-    }
-
-    fn floor(&self) -> u64 {
-        self.ledger.pending().min().unwrap_or(self.ledger.frontier())
-    }
-
-    pub fn progress(&self) -> Progress {
-        Progress {
-            frontier: Offset(self.ledger.frontier()),
-            floor: Offset(self.floor()),
-            pending: self.ledger.pending().len(),
-            acked_ahead: self.ledger.acked_ahead().len(),
-            in_flight: self.leases.len() as u64,
-            delayed: self.ledger.delayed().len().saturating_sub(self.delays.due().len() as u64),
-            counters: self.counters,
-            handouts_made: self.handouts_made,
-            pages_made: self.delays.pages_made,
-        }
-    }
-
-    pub fn has_changes(&self) -> bool {
-        self.stored_frontier != Some(self.ledger.frontier())
-            || self.ledger.has_changes()
-            || self.leases.has_changes()
-            || self.delays.has_changes()
-    }
-
-    pub fn take_changes(&mut self) -> Changes {
-        self.stored_frontier = Some(self.ledger.frontier());
-        let handouts = self.leases.take_changed().into_iter().map(|slot| (slot, self.handout_row(slot))).collect();
-        let pages = self.delays.take_changes(self.now, self.ledger.delayed());
-        Changes { chunks: self.ledger.take_changes(), handouts, pages, progress: self.progress() }
-    }
-
-    fn handout_row(&self, slot: u32) -> Option<HandoutRow> {
-        let handout = self.leases.handout(slot)?;
-        let Visitor { name: consumer, session } = self.consumers.get(handout.consumer)?.visitor.clone();
-        let (serial, ticket, offsets) = (handout.serial, handout.ticket, Runs::of(0, &handout.offsets));
-        Some(HandoutRow { slot, consumer, session, serial, ticket, deadline: handout.deadline?, offsets })
     }
 }

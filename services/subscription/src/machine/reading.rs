@@ -20,14 +20,19 @@ pub enum Wanted {
 
 impl Machine {
     /// What to read next for a consumer that has nothing to take. Without `read_ahead` it asks only for what it
-    /// takes to deliver the records that it already has.
+    /// takes to deliver the records that it already has, unless it has none: then waiting would free no memory.
     pub fn wanted(&mut self, read_ahead: bool) -> Option<Wanted> {
+        let read_ahead =
+            read_ahead || (self.queue.last().is_none() && self.leases.len() == 0 && self.ledger.dead().is_empty());
+        if self.delays.is_restoring() {
+            return self.pages_by(self.now);
+        }
         while self.unread.is_empty()
             && let Some(offsets) = self.queue.keys.refill()
         {
             // A listed record may have been acknowledged, and even reopened since.
             for offset in offsets {
-                if self.ledger.pending().contains(offset) && self.is_at_large(offset) {
+                if self.ledger.is_pending(offset) && self.is_at_large(offset) {
                     self.unread.insert(offset);
                 }
             }
@@ -37,7 +42,8 @@ impl Machine {
             return Some(self.records_from(offset));
         }
         let frontier = Some(self.ledger.frontier()).filter(|frontier| *frontier < self.topic.end);
-        self.pages_by(self.now).or(frontier.map(|offset| self.records_from(offset))).filter(|_| read_ahead)
+        let obsolete = self.pages_by(Timestamp(i64::MAX)).filter(|_| self.ledger.delayed().is_empty());
+        self.pages_by(self.now).or(frontier.map(|offset| self.records_from(offset))).or(obsolete).filter(|_| read_ahead)
     }
 
     /// Whether a pending record is neither waiting, in flight nor dead.
@@ -51,14 +57,14 @@ impl Machine {
         Wanted::Records(Offset(offset)..Offset(self.topic.end))
     }
 
-    fn pages_by(&self, time: Timestamp) -> Option<Wanted> {
+    pub(super) fn pages_by(&self, time: Timestamp) -> Option<Wanted> {
         self.delays.wanted(time).map(|after| Wanted::Pages { after, version: self.delays.version })
     }
 
     /// `more` says that other pages may follow these.
     pub fn load_pages(&mut self, version: u64, pages: Vec<Page>, more: bool) {
         if version == self.delays.version {
-            self.delays.load(pages, more, self.now);
+            self.delays.load(pages, more, self.now, self.ledger.delayed());
             self.tick(self.now);
         }
     }
@@ -80,7 +86,10 @@ impl Machine {
                     self.settle(offset);
                 }
             } else if self.unread_leases.remove(offset) {
-                self.learn_lease(offset, self.traits_of(&stored));
+                // One that a new filter refuses is judged if it returns.
+                let traits = self.traits_of(&stored);
+                let passes = self.filter.passes(&stored.record);
+                self.learn_lease(offset, if passes { traits } else { Traits { key: traits.key, ..Traits::UNKNOWN } });
             }
         }
         let gone: Vec<u64> =
@@ -101,12 +110,11 @@ impl Machine {
             self.counters.skipped += 1;
             return;
         }
-        self.ledger.open(offset);
-        if let Some(time) = delayed_until {
-            self.ledger.delay(offset);
-            self.delays.add(offset, time, self.now);
+        match delayed_until {
+            Some(_) => self.ledger.open_delayed(offset),
+            None => self.ledger.open(offset),
         }
-        if delayed_until.is_none_or(|time| time <= self.now) {
+        if delayed_until.is_none_or(|time| self.delays.add(offset, time, self.now)) {
             self.queue.push(offset, self.traits_of(stored), None);
         }
     }
@@ -117,7 +125,7 @@ impl Machine {
     }
 
     pub(super) fn enqueue(&mut self, offset: u64, traits: Traits) {
-        if traits == Traits::UNKNOWN {
+        if traits.need_reading() {
             self.unread.insert(offset);
         } else {
             self.queue.push(offset, traits, self.ledger.not_before(offset).filter(|time| *time > self.now));
@@ -134,29 +142,5 @@ impl Machine {
     /// Whether a record in `offsets` waits for a consumer, so that its bytes are worth keeping at hand.
     pub fn awaits_any_in(&self, offsets: Range<Offset>) -> bool {
         self.queue.has_any_in(offsets.start.0..offsets.end.0)
-    }
-
-    /// Applies a TTL: passes over the records below `below`, which were published by `time`, except those that
-    /// were delayed past `time`. Call it again after reading what it asks for.
-    pub fn expire(&mut self, below: Offset, time: Timestamp) -> Option<Wanted> {
-        let below = below.0.min(self.topic.end);
-        self.expired = (below, time);
-        let mut old = self.ledger.pending() - self.ledger.delayed();
-        old.remove_range(below..);
-        old.extend(self.delays.due().range(..below).filter(|(_, due)| **due <= time).map(|(offset, _)| *offset));
-        for offset in old {
-            // One that has used up its deliveries still goes to the dead-letter topic.
-            if !self.ledger.dead().contains_key(&offset) {
-                self.counters.skipped += u64::from(self.settle(offset));
-            }
-        }
-        let unseen = self.ledger.frontier()..below;
-        self.pages_by(time).or((!unseen.is_empty()).then_some(Wanted::Records(Offset(unseen.start)..Offset(below))))
-    }
-
-    /// No unacknowledged record has a `deliver_at` before this.
-    pub fn earliest_delay(&self) -> Option<Timestamp> {
-        let earliest = self.delays.due().values().copied().chain(self.delays.earliest()).min();
-        earliest.filter(|_| !self.ledger.delayed().is_empty())
     }
 }

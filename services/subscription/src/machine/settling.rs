@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use esker_types::subscription::{Nack, Stamp};
 use esker_types::{Error, ErrorCode, Offset, Result};
+use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
@@ -24,6 +25,8 @@ pub(super) enum Return {
     Left,
     /// It never reached the consumer, so the delivery does not count.
     Undelivered,
+    /// Its order was not sealed, so the delivery has not been counted.
+    Unsealed,
 }
 
 /// A record that has used up its deliveries. It stays in the backlog until [`Machine::bury`].
@@ -70,9 +73,15 @@ impl Machine {
         for stamp in stamps {
             let offset = stamp.offset.0;
             // The key stays with whoever has the record now, who may be working on it.
-            let keeps_lease =
-                late && self.is_keyed() && self.leases.handout_of(offset).is_some() && self.holder_of(stamp).is_none();
-            self.counters.acked += u64::from(if keeps_lease { self.close(offset) } else { self.settle(offset) });
+            let lingers = late && self.is_keyed() && self.holder_of(stamp).is_none();
+            let was_open = match lingers.then(|| self.leases.handout_of(offset)).flatten() {
+                Some((slot, Handout { deadline: Some(_), .. })) => {
+                    self.leases.rewrite(slot);
+                    self.close(offset)
+                }
+                _ => self.settle(offset),
+            };
+            self.counters.acked += u64::from(was_open);
         }
         Ok(())
     }
@@ -85,7 +94,8 @@ impl Machine {
         Ok(())
     }
 
-    /// Leaves out delayed records that have not been delivered: the consumer cannot have meant them.
+    /// Leaves out what the consumer cannot have meant: dead letters, and the delayed records that it has read and
+    /// not delivered.
     pub fn ack_through(&mut self, last: Offset) -> Result<()> {
         if !self.config.kind.has_one_active_consumer() {
             return Err(Error::invalid(format!(
@@ -94,13 +104,12 @@ impl Machine {
             )));
         }
         self.check_exist([last])?;
-        let mut covered = self.ledger.pending() - self.ledger.delayed();
-        covered.remove_range(last.0 + 1..);
-        let leased = self.leases.in_range(0..last.0 + 1).map(|(offset, _)| offset);
-        let due = self.delays.due().range(..=last.0).map(|(offset, _)| *offset);
-        covered.extend(due.filter(|offset| self.ledger.deliveries(*offset) > 0).chain(leased));
+        let mut covered: RoaringTreemap = within(self.ledger.plain(), 0..last.0 + 1).collect();
+        covered.extend(within(self.ledger.delivered(), 0..last.0 + 1));
         for offset in covered {
-            self.counters.acked += u64::from(self.settle(offset));
+            if !self.ledger.dead().contains_key(&offset) {
+                self.counters.acked += u64::from(self.settle(offset));
+            }
         }
         self.counters.acked += self.ledger.pass(last.0 + 1);
         Ok(())
@@ -139,31 +148,8 @@ impl Machine {
                 self.leases.grant(successor, stamp.offset.0, lease.traits);
             }
         }
-        successors.into_values().for_each(|slot| self.leases.seal(slot, deadline));
+        successors.into_values().for_each(|slot| self.leases.seal(slot, deadline, self.bounds.handout_records));
         Ok(stale)
-    }
-
-    /// Passes over every record below `to`, and gives how many were unacknowledged.
-    pub fn skip_to(&mut self, to: Offset) -> u64 {
-        let to = to.0.min(self.topic.end);
-        let mut open = self.ledger.pending().clone();
-        open.extend(self.leases.in_range(0..to).map(|(offset, _)| offset));
-        let settled = within(&open, 0..to).filter(|offset| self.settle(*offset)).count() as u64;
-        let skipped = settled + self.ledger.pass(to);
-        self.counters.skipped += skipped;
-        skipped
-    }
-
-    /// Passes over the oldest `count` unacknowledged records, and gives how many there were.
-    pub fn skip_oldest(&mut self, count: u64) -> u64 {
-        let to = self.ledger.pending().select(count).unwrap_or_else(|| {
-            let mut to = self.ledger.frontier().saturating_add(count - self.ledger.pending().len());
-            for acked in self.ledger.acked_ahead() {
-                to = to.saturating_add(u64::from(acked < to));
-            }
-            to
-        });
-        self.skip_to(Offset(to))
     }
 
     pub fn dead_letters(&self) -> impl Iterator<Item = DeadLetter> {
@@ -183,15 +169,18 @@ impl Machine {
         }
     }
 
-    /// Makes records deliverable again, as if for the first time. Gives those that the topic does not hold.
+    /// Makes records deliverable again, as if for the first time. Gives those that the topic does not hold, or
+    /// that the TTL would take at once.
     pub fn revive(&mut self, offsets: &[Offset]) -> Vec<Offset> {
-        let (held, lost): (Vec<Offset>, _) = offsets.iter().partition(|offset| self.topic.contains(&offset.0));
+        let alive = self.topic.start.max(self.expired.0)..self.topic.end;
+        let (held, lost): (Vec<Offset>, _) = offsets.iter().partition(|offset| alive.contains(&offset.0));
+        self.leases.rewrite_outdated();
         for Offset(offset) in held {
             if offset >= self.ledger.frontier() {
                 self.ledger.unsettle_ahead(offset);
                 continue;
             }
-            if self.ledger.dead().contains_key(&offset) || !self.ledger.pending().contains(offset) {
+            if self.ledger.dead().contains_key(&offset) || !self.ledger.is_pending(offset) {
                 self.settle(offset);
                 self.ledger.open(offset);
                 self.unread.insert(offset);
@@ -202,11 +191,12 @@ impl Machine {
 
     /// Takes a record out of every place, and says whether it was unacknowledged.
     pub(super) fn settle(&mut self, offset: u64) -> bool {
-        if self.end_lease(offset, false).is_none() {
+        let was_open = self.close(offset);
+        if self.end_lease(offset, !was_open).is_none() {
             self.queue.remove(offset);
             self.unread.remove(offset);
         }
-        self.close(offset)
+        was_open
     }
 
     fn close(&mut self, offset: u64) -> bool {
@@ -214,13 +204,10 @@ impl Machine {
         self.ledger.settle(offset)
     }
 
-    fn end_lease(&mut self, offset: u64, returning: bool) -> Option<Traits> {
-        let (lease, consumer) = self.leases.end(offset, returning)?;
+    fn end_lease(&mut self, offset: u64, rewrite: bool) -> Option<Traits> {
+        let (lease, consumer) = self.leases.end(offset, rewrite)?;
         self.unread_leases.remove(offset);
         if let Some(key) = lease.traits.key {
-            if returning {
-                self.queue.keys.stop_flow(key);
-            }
             self.queue.keys.end_flight(key, offset);
         }
         self.count_in_flight(consumer, -1);
@@ -228,13 +215,18 @@ impl Machine {
     }
 
     pub(super) fn return_handout(&mut self, slot: u32, why: &Return) {
-        let offsets = self.leases.handout(slot).map(|handout| handout.offsets.clone()).unwrap_or_default();
+        let Some(handout) = self.leases.handout(slot) else { return };
+        let (offsets, why) =
+            (handout.offsets.clone(), if handout.deadline.is_some() { why } else { &Return::Unsealed });
         offsets.into_iter().for_each(|offset| self.return_record(offset, why));
         self.leases.close(slot);
     }
 
     fn return_record(&mut self, offset: u64, why: &Return) {
-        let Some(traits) = self.end_lease(offset, true).filter(|_| self.ledger.pending().contains(offset)) else {
+        if let Some(key) = self.leases.get_mut(offset).and_then(|lease| lease.traits.key) {
+            self.queue.keys.stop_flow(key);
+        }
+        let Some(traits) = self.end_lease(offset, true).filter(|_| self.ledger.is_pending(offset)) else {
             return;
         };
         let deliveries = self.ledger.deliveries(offset);
@@ -253,7 +245,7 @@ impl Machine {
                 let not_before = delay.filter(|delay| !delay.is_zero()).map(|delay| self.now.plus(delay));
                 self.ledger.set_deliveries(offset, deliveries, not_before);
             }
-            Return::TimedOut | Return::Left => {}
+            Return::TimedOut | Return::Left | Return::Unsealed => {}
         }
         self.enqueue(offset, traits);
     }

@@ -85,7 +85,7 @@ impl Live {
         }
         let (filter, now) = (filter_of(&address, &definition)?, shard.context.now());
         let state = State {
-            machine: Machine::restore(definition.config.clone(), filter, stored, now),
+            machine: Machine::restore(definition.config.clone(), filter, stored, now)?,
             definition,
             generation,
             serial,

@@ -1,0 +1,69 @@
+//! Refuses stored rows that decode, but that no machine has written.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use esker_types::subscription::Counters;
+use esker_types::{Error, Result, limits};
+
+use crate::stored::{CHUNK, Chunk, HandoutRow, Runs, Stored};
+
+/// No offset or count comes near it, and sums of numbers below it do not overflow.
+const CEILING: u64 = 1 << 62;
+
+fn ensure(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::damaged(format!("a subscription's stored state is damaged: {otherwise}"))) }
+}
+
+impl Stored {
+    pub(crate) fn check(&self) -> Result<()> {
+        let (progress, frontier) = (&self.progress, self.progress.frontier.0);
+        let Counters { delivered, redeliveries, acked, dead_lettered, skipped } = progress.counters;
+        let numbers = [frontier, progress.pages_made, delivered, redeliveries, acked, dead_lettered, skipped];
+        ensure(numbers.iter().all(|number| *number < CEILING), "a number is out of range")?;
+        ensure(self.chunks.is_sorted_by(|one, next| one.number < next.number), "its chunks are out of order")?;
+        ensure(self.chunks.iter().all(|chunk| chunk.is_sound(frontier)), "a chunk contradicts itself")?;
+        let total = |runs: fn(&Chunk) -> &Runs| self.chunks.iter().map(|chunk| runs(chunk).count()).sum::<u64>();
+        let totals = (total(|chunk| &chunk.pending), total(|chunk| &chunk.acked_ahead));
+        ensure(totals == (progress.pending, progress.acked_ahead), "its chunks do not add up to its totals")?;
+        let mut slots = HashSet::new();
+        let is_sound = |row: &HandoutRow| slots.insert(row.slot) && row.is_sound(frontier);
+        ensure(self.handouts.iter().all(is_sound), "records in flight are out of range")
+    }
+}
+
+impl Runs {
+    fn count(&self) -> u64 {
+        self.ranges(0).map(|range| range.end - range.start).sum()
+    }
+
+    fn lie_in(&self, base: u64, bounds: Range<u64>) -> bool {
+        self.ranges(base).all(|range| bounds.start <= range.start && range.end <= bounds.end)
+    }
+}
+
+impl Chunk {
+    fn is_sound(&self, frontier: u64) -> bool {
+        if self.number >= CEILING / CHUNK {
+            return false;
+        }
+        let (base, end) = (self.number * CHUNK, (self.number + 1) * CHUNK);
+        let pending: Vec<Range<u64>> = self.pending.ranges(0).collect();
+        let is_pending = |range: Range<u64>| {
+            let run = pending.get(pending.partition_point(|run| run.end <= range.start));
+            run.is_some_and(|run| run.start <= range.start && range.end <= run.end)
+        };
+        let mut parts = [&self.delayed, &self.delivered].into_iter().chain(self.dead.iter().map(|(_, runs)| runs));
+        self.pending.lie_in(base, base..end.min(frontier))
+            && self.acked_ahead.lie_in(base, frontier..end)
+            && parts.all(|runs| runs.ranges(0).all(is_pending))
+            && self.retries.iter().all(|(index, _)| is_pending(u64::from(*index)..u64::from(*index) + 1))
+    }
+}
+
+impl HandoutRow {
+    fn is_sound(&self, frontier: u64) -> bool {
+        let is_sound = |runs: &Runs| runs.lie_in(0, 0..frontier) && runs.count() <= limits::PAGE_RECORDS as u64;
+        is_sound(&self.offsets) && is_sound(&self.lingering)
+    }
+}
