@@ -21,9 +21,9 @@ pub struct SizeField(pub u64);
 pub struct PositionField(pub Position);
 
 /// Reads a string, or the digits of a whole number.
-struct Parsed<T> {
-    expected: &'static str,
-    parse: fn(&str) -> Result<T>,
+pub(super) struct Parsed<T> {
+    pub expected: &'static str,
+    pub parse: fn(&str) -> Result<T>,
 }
 
 impl<T> Visitor<'_> for Parsed<T> {

@@ -7,6 +7,7 @@ use esker_types::{Batch, BatchBuilder, Error, Result, envelope, limits};
 
 use super::arrow_frames::Frames;
 use super::by_size;
+use crate::encode::arrow::read_schema;
 use crate::failure::{over_limit, quoted};
 use crate::request::Share;
 
@@ -24,12 +25,12 @@ impl ArrowBody {
 
     pub async fn decode(self, share: &mut Share) -> Result<Batch> {
         let Self(frames) = self;
-        let known = envelope::schema();
+        let known = read_schema();
         if let Some(field) = frames.schema.fields().iter().find(|field| known.column_with_name(field.name()).is_none())
         {
             let name = quoted(field.name());
             return Err(Error::invalid(format!(
-                "{name} is not a column of a record: use _value, _key, _event_time and _headers"
+                "{name} is not a column of a record: use _value, _key, _event_time, _deliver_at and _headers"
             )));
         }
 

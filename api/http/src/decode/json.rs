@@ -46,10 +46,33 @@ pub(crate) fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     }
 }
 
+/// As [`object`], but an error also names its field. That takes a second pass, so this is not for records.
+pub(crate) fn document<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    object(body).or_else(|error| {
+        let mut parser = serde_json::Deserializer::from_str(text(body)?);
+        let located = serde_path_to_error::deserialize::<_, Object<T>>(&mut parser).err();
+        let path = located.filter(|located| located.inner().is_data()).map(|located| located.path().to_string());
+        let is_news = |path: &String| {
+            let field = path.rsplit('.').next().unwrap_or_default();
+            !field.is_empty()
+                && ![format!("`{field}`"), format!(": {field}:")].iter().any(|it| error.message.contains(it))
+        };
+        Err(match path.filter(is_news) {
+            Some(path) => error.at(shortened(&path, 64).escape_debug()),
+            None => error,
+        })
+    })
+}
+
 /// What is wrong and in which column. The caller knows the line.
 pub(crate) fn explain(error: &serde_json::Error) -> Error {
     let full = error.to_string();
     let cause = shortened(full.rsplit_once(" at line ").map_or(&full, |(cause, _)| cause), 300);
+    let cause = match cause.rsplit_once(", expected ") {
+        Some((found, "u64" | "usize")) => format!("{found}, expected a whole number that is not negative"),
+        Some((found, "u32")) => format!("{found}, expected a whole number from 0 to {}", u32::MAX),
+        _ => cause,
+    };
     let column = error.column();
     let message = match error.classify() {
         Category::Data => format!("{cause} (column {column})"),

@@ -5,6 +5,7 @@ mod arrow_frames;
 pub(crate) mod json;
 pub(crate) mod ndjson;
 pub(crate) mod records;
+pub(crate) mod settlement;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};

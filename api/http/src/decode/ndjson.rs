@@ -12,10 +12,13 @@ use serde_json::value::RawValue;
 use super::json::{self, Text};
 use crate::failure::{quoted, shortened};
 
-/// The top-level fields from which each record takes its key and its event time.
+/// The top-level fields from which each record takes its key and its times.
 pub(crate) struct Picks {
     pub key_field: Option<String>,
     pub time_field: Option<String>,
+    pub deliver_at_field: Option<String>,
+    /// For the records that have none of their own.
+    pub deliver_at: Option<Timestamp>,
 }
 
 pub(crate) fn decode(body: &[u8], picks: &Picks) -> Result<Batch> {
@@ -39,7 +42,10 @@ fn push_line(line: &str, picks: &Picks, builder: &mut BatchBuilder) -> Result<()
     let in_field = |name: &Option<String>, error: Error| error.at(quoted(name.as_deref().unwrap_or_default()));
     let key = picked.key.map(key_of).transpose().map_err(|error| in_field(&picks.key_field, error))?;
     let event_time = picked.time.map(time_of).transpose().map_err(|error| in_field(&picks.time_field, error))?;
-    builder.push(&Record { key: key.as_deref().map(str::as_bytes), event_time, ..Record::of_value(line.as_bytes()) })
+    let deliver_at =
+        picked.deliver_at.map(time_of).transpose().map_err(|error| in_field(&picks.deliver_at_field, error))?;
+    let (key, deliver_at) = (key.as_deref().map(str::as_bytes), deliver_at.or(picks.deliver_at));
+    builder.push(&Record { key, event_time, deliver_at, ..Record::of_value(line.as_bytes()) })
 }
 
 fn string_of(source: &str) -> Result<Cow<'_, str>> {
@@ -71,12 +77,21 @@ fn time_of(source: &str) -> Result<Timestamp> {
 pub(crate) struct Picked<'a> {
     key: Option<&'a str>,
     time: Option<&'a str>,
+    deliver_at: Option<&'a str>,
 }
 
 impl Picks {
+    fn fields(&self) -> [Option<&str>; 3] {
+        [self.key_field.as_deref(), self.time_field.as_deref(), self.deliver_at_field.as_deref()]
+    }
+
+    pub fn names_a_field(&self) -> bool {
+        self.fields().iter().any(Option::is_some)
+    }
+
     /// Checks the line and picks from it in one pass.
     fn parse<'a>(&self, line: &'a str) -> serde_json::Result<Picked<'a>> {
-        if (self.key_field.is_none() && self.time_field.is_none()) || !line.trim_ascii_start().starts_with('{') {
+        if !self.names_a_field() || !line.trim_ascii_start().starts_with('{') {
             return serde_json::from_str(line).map(|IgnoredAny| Picked::default());
         }
         let mut parser = serde_json::Deserializer::from_str(line);
@@ -95,18 +110,18 @@ impl<'de> Visitor<'de> for &Picks {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Picked<'de>, A::Error> {
         let mut picked = Picked::default();
         while let Some(name) = map.next_key::<Text<'de>>()? {
-            let is_key = self.key_field.as_deref() == Some(&*name);
-            let is_time = self.time_field.as_deref() == Some(&*name);
-            if !is_key && !is_time {
+            let wanted = self.fields().map(|field| field == Some(&*name));
+            if !wanted.contains(&true) {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
             let source = map.next_value::<Option<&RawValue>>()?.map(RawValue::get);
-            if is_key {
-                picked.key = source;
-            }
-            if is_time {
-                picked.time = source;
+            for (is_wanted, place) in
+                wanted.into_iter().zip([&mut picked.key, &mut picked.time, &mut picked.deliver_at])
+            {
+                if is_wanted {
+                    *place = source;
+                }
             }
         }
         Ok(picked)

@@ -64,6 +64,9 @@ pub(crate) struct NewRecord<'a> {
     header_list: Option<HeaderArray>,
     #[schema(value_type = Option<String>, format = DateTime)]
     event_time: Option<Text<'a>>,
+    /// No subscription delivers the record before this time. Reads and SQL show it at once.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    deliver_at: Option<Text<'a>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -111,12 +114,14 @@ impl NewRecord<'_> {
             (Some(HeaderObject(list)), None) | (None, Some(HeaderArray(list))) => list.as_headers(),
             (None, None) => Default::default(),
         };
-        let event_time = self.event_time.as_deref().map(str::parse).transpose();
+        let time =
+            |name: &str, text: Option<&str>| text.map(str::parse).transpose().map_err(|error: Error| error.at(name));
         builder.push(&Record {
             key: text_or_base64("key", self.key.as_deref(), self.key_base64.as_deref())?.as_deref(),
             value: self.value()?.as_deref(),
             headers,
-            event_time: event_time.map_err(|error: Error| error.at("event_time"))?,
+            event_time: time("event_time", self.event_time.as_deref())?,
+            deliver_at: time("deliver_at", self.deliver_at.as_deref())?,
             ..Record::default()
         })
     }

@@ -1,6 +1,6 @@
 //! Columns as an Arrow IPC stream, without copying the large buffers.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Int32Array, RecordBatch};
 use arrow::buffer::Buffer;
@@ -33,9 +33,19 @@ impl ArrowWriter {
     }
 }
 
-/// The columns of a read: the envelope and, on a partitioned topic, the partition.
+/// The envelope, and `_deliver_at`.
+pub(crate) fn read_schema() -> SchemaRef {
+    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+        let (shown, mut fields) = (envelope::schema(), envelope::full_schema().fields().to_vec());
+        fields.retain(|field| shown.index_of(field.name()).is_ok() || field.name() == envelope::DELIVER_AT);
+        Arc::new(Schema::new(fields))
+    });
+    SCHEMA.clone()
+}
+
+/// The columns of a read: [`read_schema`] and, on a partitioned topic, the partition.
 pub(crate) fn record_columns(batch: &Batch, partition: Option<u32>) -> Result<RecordBatch> {
-    let columns = envelope::to_arrow(batch, &envelope::schema())?;
+    let columns = envelope::to_arrow(batch, &read_schema())?;
     let Some(partition) = partition else { return Ok(columns) };
     let (schema, mut arrays, rows) = columns.into_parts();
     let field = Arc::new(Field::new(envelope::PARTITION, DataType::Int32, false));
@@ -44,7 +54,7 @@ pub(crate) fn record_columns(batch: &Batch, partition: Option<u32>) -> Result<Re
     RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).map_err(unencodable)
 }
 
-fn unencodable(error: ArrowError) -> Error {
+pub(super) fn unencodable(error: ArrowError) -> Error {
     Error::internal(format!("the answer cannot be given as Arrow: {error}"))
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod arrow;
 mod cells;
+pub(crate) mod deliveries;
 pub(crate) mod records;
 pub(crate) mod rows;
 pub(crate) mod stream;
@@ -14,6 +15,10 @@ use serde::Serialize;
 pub(crate) fn put_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     let written = serde_json::to_writer(out, value);
     debug_assert!(written.is_ok());
+}
+
+fn put_number(out: &mut Vec<u8>, number: u64) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 fn put_base64(out: &mut Vec<u8>, bytes: &[u8]) {

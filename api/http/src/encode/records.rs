@@ -7,7 +7,7 @@ use esker_types::{Batch, Headers, Position, StoredRecord, Timestamp};
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{put_base64, put_json};
+use super::{put_base64, put_json, put_number};
 use crate::decode::records::Header;
 
 /// `auto` gives a value as JSON or text where it can; `base64` always gives its exact bytes.
@@ -38,6 +38,9 @@ pub(crate) struct RecordSchema {
     header_list: Option<Vec<Header>>,
     #[schema(format = DateTime)]
     event_time: Option<String>,
+    /// No subscription delivers the record before this time.
+    #[schema(format = DateTime)]
+    deliver_at: Option<String>,
     value: Option<serde_json::Value>,
     value_text: Option<String>,
     value_base64: Option<String>,
@@ -61,11 +64,17 @@ pub(crate) struct RecordWriter {
     encoding: Encoding,
     publish_time: LastTime,
     event_time: LastTime,
+    deliver_at: LastTime,
 }
 
 impl RecordWriter {
     pub fn new(encoding: Encoding) -> Self {
-        Self { encoding, publish_time: LastTime::default(), event_time: LastTime::default() }
+        Self {
+            encoding,
+            publish_time: LastTime::default(),
+            event_time: LastTime::default(),
+            deliver_at: LastTime::default(),
+        }
     }
 
     /// The records with commas between them.
@@ -108,6 +117,12 @@ impl RecordWriter {
     }
 
     fn record(&mut self, stored: &StoredRecord<'_>, partition: Option<u32>, out: &mut Vec<u8>) {
+        self.unclosed(stored, partition, out);
+        out.push(b'}');
+    }
+
+    /// The record's object without its closing brace.
+    pub(super) fn unclosed(&mut self, stored: &StoredRecord<'_>, partition: Option<u32>, out: &mut Vec<u8>) {
         let record = &stored.record;
         out.extend_from_slice(b"{\"offset\":");
         put_number(out, stored.offset.0);
@@ -133,24 +148,24 @@ impl RecordWriter {
             out.extend_from_slice(self.event_time.text(time, |time| time.to_string()));
             out.push(b'"');
         }
+        if let Some(time) = record.deliver_at {
+            out.extend_from_slice(b",\"deliver_at\":\"");
+            out.extend_from_slice(self.deliver_at.text(time, |time| time.to_string()));
+            out.push(b'"');
+        }
         match record.value {
             None => out.extend_from_slice(b",\"tombstone\":true"),
             Some(value) if self.encoding == Encoding::Base64 => put_encoded(out, VALUE_BASE64, value),
             Some(value) if is_json(value) => put_source(out, value),
             Some(value) => put_bytes(out, b",\"value_text\":", VALUE_BASE64, value),
         }
-        out.push(b'}');
     }
 }
 
 const VALUE_BASE64: &[u8] = b",\"value_base64\":\"";
 
-fn likely_bytes(batch: &Batch) -> usize {
+pub(super) fn likely_bytes(batch: &Batch) -> usize {
     batch.byte_len() + 128 * batch.len()
-}
-
-fn put_number(out: &mut Vec<u8>, number: u64) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
 /// In JSON a line break can only stand between tokens, where a space does as well and keeps a record on one line.

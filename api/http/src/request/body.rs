@@ -1,11 +1,12 @@
 //! Reads a request's body within its limits of size, time and memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
 use axum::http::{HeaderMap, StatusCode};
 use bytes::Bytes;
-use esker_broker::Broker;
 use esker_client::wire::media::JSON;
 use esker_types::{Error, ErrorCode, limits};
 use futures::StreamExt;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Share, media, single_header};
 use crate::decode::json;
 use crate::failure::{Answer, Failure, over_limit, quoted};
+use crate::server::Server;
 
 /// What a body of unknown length reserves at first. Its share then doubles as it grows.
 const FIRST_SHARE: usize = 256 * limits::KIB;
@@ -75,14 +77,25 @@ fn stalled() -> Failure {
     Failure::with_status(StatusCode::REQUEST_TIMEOUT, Error::unavailable(message))
 }
 
-/// A small JSON object. An empty body counts as `{}`.
-pub(crate) async fn document<T: DeserializeOwned>(broker: &Broker, headers: &HeaderMap, body: Body) -> Answer<T> {
+/// The text of a JSON object. An empty body counts as `{}`.
+pub(crate) async fn json_text(headers: &HeaderMap, body: Body, limit: usize, share: &mut Share) -> Answer<Bytes> {
     // These routes take nothing but JSON, so the type that `curl -d` sends unasked leaves no doubt.
     match media::content_type(headers)?.as_deref() {
         None | Some(JSON | "application/merge-patch+json" | "application/x-www-form-urlencoded") => {}
         other => return Err(media::unsupported(other, "use application/json").into()),
     }
-    let mut share = Share::with_allowance(broker);
-    let bytes = read(headers, body, "the request", limits::DOCUMENT_BYTES, &mut share).await?;
-    Ok(json::object(if bytes.is_empty() { b"{}" } else { &bytes })?)
+    let bytes = read(headers, body, "the request", limit, share).await?;
+    Ok(if bytes.is_empty() { Bytes::from_static(b"{}") } else { bytes })
+}
+
+/// A body that is a small JSON object.
+pub(crate) struct Document<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Server>> for Document<T> {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, server: &Arc<Server>) -> Answer<Self> {
+        let ((parts, body), mut share) = (request.into_parts(), Share::with_allowance(&server.broker));
+        Ok(Self(json::document(&json_text(&parts.headers, body, limits::DOCUMENT_BYTES, &mut share).await?)?))
+    }
 }

@@ -3,6 +3,9 @@
 pub(crate) mod body;
 pub(crate) mod media;
 mod share;
+mod subscription;
+
+use std::str::FromStr;
 
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::HeaderMap;
@@ -14,6 +17,7 @@ use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 pub(crate) use share::Share;
+pub(crate) use subscription::{ScopePath, Subscribed};
 
 use crate::failure::{Answer, Failure, shortened};
 
@@ -92,8 +96,13 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
 
 /// A position given as the parameter `name`.
 pub(crate) fn position(name: &str, text: Option<&str>) -> Result<Option<Position>> {
+    with_zone(name, text)
+}
+
+/// A parameter that may hold a time.
+pub(crate) fn with_zone<T: FromStr<Err = Error>>(name: &str, text: Option<&str>) -> Result<Option<T>> {
     let Some(text) = text else { return Ok(None) };
-    let parsed = text.parse::<Position>().or_else(|error| match text.rsplit_once(' ') {
+    let parsed = text.parse::<T>().or_else(|error| match text.rsplit_once(' ') {
         // An unescaped `+` before a time's zone arrives as a space.
         Some((time, zone)) => format!("{time}+{zone}").parse().map_err(|_| error),
         None => Err(error),

@@ -11,6 +11,8 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    pub const ACK_ALLOWANCE: usize = 64 * limits::KIB;
+
     pub fn empty(broker: &Broker) -> Self {
         Self { broker: broker.clone(), reservations: Vec::new(), bytes: 0 }
     }
@@ -19,6 +21,11 @@ impl Share {
     /// does not queue behind appends.
     pub fn with_allowance(broker: &Broker) -> Self {
         Self { bytes: 16 * limits::KIB, ..Self::empty(broker) }
+    }
+
+    /// Room for a usual batch of ack ids. Acks must not queue behind appends, which may be waiting for them.
+    pub fn for_acks(broker: &Broker) -> Self {
+        Self { bytes: Self::ACK_ALLOWANCE, ..Self::empty(broker) }
     }
 
     pub fn bytes(&self) -> usize {

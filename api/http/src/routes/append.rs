@@ -8,7 +8,7 @@ use bytes::Bytes;
 use esker_broker::Append;
 use esker_client::wire::media::{ARROW, BYTES, JSON, NDJSON};
 use esker_client::wire::{AppendAnswer, IDEMPOTENCY_KEY_HEADER};
-use esker_types::{Batch, BatchBuilder, Error, Producer, Record, Result, limits};
+use esker_types::{Batch, BatchBuilder, Error, Producer, Record, Result, Timestamp, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -18,7 +18,7 @@ use crate::decode::ndjson::{self, Picks};
 use crate::decode::records::{AppendRequest, text_or_base64};
 use crate::decode::{self, by_size, json};
 use crate::failure::Answer;
-use crate::request::{Params, Share, Topic, TopicPath, body, media, single_header};
+use crate::request::{Params, Share, Topic, TopicPath, body, media, single_header, with_zone};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +28,10 @@ pub(super) struct AppendParams {
     key_field: Option<String>,
     /// NDJSON: the top-level field that holds each record's event time, in RFC 3339.
     time_field: Option<String>,
+    /// NDJSON: the top-level field that holds each record's `deliver_at`, in RFC 3339.
+    deliver_at_field: Option<String>,
+    /// NDJSON and octet stream: no subscription delivers the records before this time, unless they have their own.
+    deliver_at: Option<String>,
     /// Octet stream: the record's key.
     key: Option<String>,
     /// Octet stream: the record's key, if it is not text.
@@ -42,21 +46,24 @@ enum Format {
     Json,
     Ndjson(Picks),
     Arrow,
-    Value { key: Option<Vec<u8>> },
+    Value { key: Option<Vec<u8>>, deliver_at: Option<Timestamp> },
 }
 
 impl Format {
     fn choose(media_type: Option<&str>, params: AppendParams) -> Result<Self> {
-        let AppendParams { key_field, time_field, key, key_base64, producer, .. } = params;
-        let (picks_given, key_given) =
-            (key_field.is_some() || time_field.is_some(), key.is_some() || key_base64.is_some());
+        let AppendParams { key_field, time_field, deliver_at_field, deliver_at, key, key_base64, producer, .. } =
+            params;
+        let deliver_at = with_zone("deliver_at", deliver_at.as_deref())?;
+        let picks = Picks { key_field, time_field, deliver_at_field, deliver_at };
+        let (picks_given, key_given) = (picks.names_a_field(), key.is_some() || key_base64.is_some());
         let format = match media_type {
             Some(JSON) => Self::Json,
-            Some(NDJSON) => Self::Ndjson(Picks { key_field, time_field }),
+            Some(NDJSON) => Self::Ndjson(picks),
             Some(ARROW) => Self::Arrow,
-            Some(BYTES) => {
-                Self::Value { key: text_or_base64("key", key.as_deref(), key_base64.as_deref())?.map(Vec::from) }
-            }
+            Some(BYTES) => Self::Value {
+                key: text_or_base64("key", key.as_deref(), key_base64.as_deref())?.map(Vec::from),
+                deliver_at,
+            },
             other => {
                 let advice = format!(
                     "use {JSON} for {{\"records\":[…]}}, {NDJSON} for one JSON value per line, \
@@ -66,10 +73,15 @@ impl Format {
             }
         };
         if picks_given && media_type != Some(NDJSON) {
-            return Err(Error::invalid(format!("key_field and time_field apply only to {NDJSON}")));
+            return Err(Error::invalid(format!("key_field, time_field and deliver_at_field apply only to {NDJSON}")));
         }
         if key_given && media_type != Some(BYTES) {
             return Err(Error::invalid(format!("the parameters key and key_base64 apply only to {BYTES}")));
+        }
+        if deliver_at.is_some() && matches!(format, Self::Json | Self::Arrow) {
+            return Err(Error::invalid(
+                "in JSON and Arrow each record has its own deliver_at, in place of the parameter",
+            ));
         }
         if producer.is_some() && media_type == Some(JSON) {
             return Err(Error::invalid(r#"in JSON the producer goes in the body: "producer":{"name":…,"sequence":…}"#));
@@ -86,9 +98,9 @@ impl Format {
             }
             Self::Ndjson(picks) => by_size(body.len(), move || ndjson::decode(&body, &picks)).await?,
             Self::Arrow => ArrowBody::open(body).await?.decode(share).await?,
-            Self::Value { key } => {
+            Self::Value { key, deliver_at } => {
                 let mut builder = BatchBuilder::with_capacity(body.len() + key.as_ref().map_or(0, Vec::len) + 16);
-                builder.push(&Record { key: key.as_deref(), ..Record::of_value(&body) })?;
+                builder.push(&Record { key: key.as_deref(), deliver_at, ..Record::of_value(&body) })?;
                 builder.finish()
             }
         };

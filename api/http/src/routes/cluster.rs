@@ -1,9 +1,8 @@
 //! The cluster's status, and what an operator can ask of it.
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use esker_client::wire::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, SplitAnswer};
 use esker_types::Error;
 use serde::Deserialize;
@@ -11,7 +10,8 @@ use utoipa::IntoParams;
 
 use super::Shared;
 use crate::failure::{Answer, quoted};
-use crate::request::{Names, NoParams, body};
+use crate::request::body::Document;
+use crate::request::{Names, NoParams};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -63,10 +63,8 @@ pub(super) async fn set_quorum(
     State(server): Shared,
     Names(pool): Names<Named>,
     _: NoParams,
-    headers: HeaderMap,
-    request: Body,
+    Document(PoolSettings { write_quorum, ack_quorum }): Document<PoolSettings>,
 ) -> Answer<Json<PoolDescription>> {
-    let PoolSettings { write_quorum, ack_quorum } = body::document(&server.broker, &headers, request).await?;
     server.broker.cluster().set_quorum(&pool.id, write_quorum, ack_quorum).await?;
     Ok(Json(PoolDescription { name: pool.id, write_quorum, ack_quorum }))
 }

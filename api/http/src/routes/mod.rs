@@ -7,6 +7,7 @@ mod page;
 mod read;
 mod service;
 mod sql;
+mod subscriptions;
 mod topics;
 
 use std::io;
@@ -43,6 +44,7 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
         .routes(routes!(topics::list_files))
         .routes(routes!(topics::next_sequence))
         .routes(routes!(websocket::websocket))
+        .merge(subscriptions::router())
         .routes(routes!(sql::query))
         .routes(routes!(cluster::describe_cluster))
         .routes(routes!(cluster::drain, cluster::undrain))

@@ -17,8 +17,8 @@ use crate::encode::records::{Encoding, RecordSchema, RecordWriter};
 use crate::server::Server;
 
 /// JSON can be many times the size of the stored records, so a large page is encoded piece by piece.
-const PIECE_RECORDS: usize = 2048;
-const PIECE_BYTES: usize = 256 * limits::KIB;
+pub(super) const PIECE_RECORDS: usize = 2048;
+pub(super) const PIECE_BYTES: usize = 256 * limits::KIB;
 
 #[derive(ToSchema)]
 #[schema(as = Page)]
@@ -79,28 +79,42 @@ impl Page {
     }
 
     pub fn respond(self, encoding: Encoding) -> Response {
-        let is_small = self.batches.iter().map(|(_, batch)| batch.byte_len()).sum::<usize>() <= PIECE_BYTES
-            && self.batches.iter().map(|(_, batch)| batch.len()).sum::<usize>() <= PIECE_RECORDS;
-        let mut end = b"],\"next\":".to_vec();
-        put_json(&mut end, &self.next);
+        let is_small = is_one_piece(self.batches.iter().map(|(_, batch)| batch));
+        let mut rest = b",\"next\":".to_vec();
+        put_json(&mut rest, &self.next);
         let Self { caught_up, incarnation, .. } = self;
-        end.extend_from_slice(format!(",\"caught_up\":{caught_up},\"incarnation\":{incarnation}}}").as_bytes());
+        rest.extend_from_slice(format!(",\"caught_up\":{caught_up},\"incarnation\":{incarnation}").as_bytes());
 
         let mut writer = RecordWriter::new(encoding);
         let pieces = self.batches.into_iter().flat_map(|(partition, batch)| {
             batch.chunks(PIECE_RECORDS, PIECE_BYTES).map(move |piece| (partition, piece))
         });
-        let records = pieces.enumerate().map(move |(index, (partition, batch))| {
-            let mut out = if index > 0 { vec![b','] } else { Vec::new() };
-            writer.list(&batch, partition, &mut out);
-            out
-        });
-        let parts = [b"{\"records\":[".to_vec()].into_iter().chain(records).chain([end]);
-        let body = if is_small {
-            Body::from(parts.collect::<Vec<_>>().concat())
-        } else {
-            Body::from_stream(futures::stream::iter(parts.map(Ok::<_, Infallible>)))
-        };
-        ([(CONTENT_TYPE, media::JSON), (CACHE_CONTROL, "no-store")], body).into_response()
+        respond_in_pieces(pieces, move |(partition, batch), out| writer.list(&batch, partition, out), &rest, is_small)
     }
+}
+
+pub(super) fn is_one_piece<'a>(batches: impl Iterator<Item = &'a Batch> + Clone) -> bool {
+    batches.clone().map(Batch::byte_len).sum::<usize>() <= PIECE_BYTES
+        && batches.map(Batch::len).sum::<usize>() <= PIECE_RECORDS
+}
+
+/// Answers `{"records":[…]` with the `other_fields` after it. `list` writes the records of one piece.
+pub(super) fn respond_in_pieces<T>(
+    pieces: impl Iterator<Item = T> + Send + 'static,
+    mut list: impl FnMut(T, &mut Vec<u8>) + Send + 'static,
+    other_fields: &[u8],
+    is_small: bool,
+) -> Response {
+    let records = pieces.enumerate().map(move |(index, piece)| {
+        let mut out = if index > 0 { vec![b','] } else { Vec::new() };
+        list(piece, &mut out);
+        out
+    });
+    let parts = [b"{\"records\":[".to_vec()].into_iter().chain(records).chain([[b"]", other_fields, b"}"].concat()]);
+    let body = if is_small {
+        Body::from(parts.collect::<Vec<_>>().concat())
+    } else {
+        Body::from_stream(futures::stream::iter(parts.map(Ok::<_, Infallible>)))
+    };
+    ([(CONTENT_TYPE, media::JSON), (CACHE_CONTROL, "no-store")], body).into_response()
 }

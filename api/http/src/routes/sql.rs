@@ -1,6 +1,5 @@
 //! Queries. A client that leaves drops the handler or the body, and with it the query.
 
-use axum::body::Body;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use bytes::Bytes;
@@ -15,7 +14,8 @@ use crate::encode::arrow::ArrowWriter;
 use crate::encode::rows::{RowFormat, RowWriter};
 use crate::encode::stream;
 use crate::failure::Answer;
-use crate::request::{NoParams, body, media};
+use crate::request::body::Document;
+use crate::request::{NoParams, media};
 
 /// Run a query
 ///
@@ -31,11 +31,15 @@ use crate::request::{NoParams, body, media};
     (status = 404, description = "No such topic"),
     (status = 406, description = "No type in Accept is on offer"),
 ))]
-pub(super) async fn query(State(server): Shared, _: NoParams, headers: HeaderMap, request: Body) -> Answer {
+pub(super) async fn query(
+    State(server): Shared,
+    _: NoParams,
+    headers: HeaderMap,
+    Document(SqlRequest { query }): Document<SqlRequest>,
+) -> Answer {
     let offers =
         [(JSON, Some(RowFormat::Json)), (CSV, Some(RowFormat::Csv)), (NDJSON, Some(RowFormat::Ndjson)), (ARROW, None)];
     let (media_type, format) = media::negotiate(&headers, &offers)?;
-    let SqlRequest { query } = body::document(&server.broker, &headers, request).await?;
     let result =
         server.unless_stopping(async { started(server.sql.query(&query, server.broker.tables()).await?).await });
     let result = result.await?;

@@ -3,9 +3,8 @@
 use std::num::NonZeroUsize;
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use esker_client::wire::{FileList, NextSequence, TopicDescription, TopicList, TopicSettings};
 use esker_types::{ConfigChange, Namespace, limits};
 use serde::Deserialize;
@@ -13,7 +12,8 @@ use utoipa::IntoParams;
 
 use super::Shared;
 use crate::failure::Answer;
-use crate::request::{Names, NoParams, Params, Topic, TopicPath, body};
+use crate::request::body::Document;
+use crate::request::{Names, NoParams, Params, Topic, TopicPath};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -29,10 +29,16 @@ pub(super) struct NamespacePath {
 #[into_params(parameter_in = Query)]
 pub(super) struct ListParams {
     /// The `next` of the page before.
-    after: Option<String>,
+    pub after: Option<String>,
     /// The most names to give. Default and cap: 1000.
     #[param(value_type = Option<usize>, minimum = 1)]
     limit: Option<NonZeroUsize>,
+}
+
+impl ListParams {
+    pub fn limit(&self) -> usize {
+        self.limit.map_or(usize::MAX, NonZeroUsize::get).min(limits::LIST_PAGE)
+    }
 }
 
 /// List a namespace's topics
@@ -44,9 +50,9 @@ pub(super) async fn list_topics(
     Params(params): Params<ListParams>,
 ) -> Answer<Json<TopicList>> {
     let namespace = Namespace::new(&path.tenant, &path.namespace)?;
-    let after = params.after.map(|name| namespace.topic(&name)).transpose().map_err(|error| error.at("after"))?;
-    let limit = params.limit.map_or(usize::MAX, NonZeroUsize::get).min(limits::LIST_PAGE);
-    Ok(Json(server.broker.list(&namespace, after.as_ref(), limit).await?.into()))
+    let after =
+        params.after.as_ref().map(|name| namespace.topic(name)).transpose().map_err(|error| error.at("after"))?;
+    Ok(Json(server.broker.list(&namespace, after.as_ref(), params.limit()).await?.into()))
 }
 
 /// Create a topic, or replace its settings
@@ -57,10 +63,8 @@ pub(super) async fn put_topic(
     State(server): Shared,
     Topic(topic): Topic,
     _: NoParams,
-    headers: HeaderMap,
-    request: Body,
+    Document(settings): Document<TopicSettings>,
 ) -> Answer<Json<TopicDescription>> {
-    let settings: TopicSettings = body::document(&server.broker, &headers, request).await?;
     Ok(Json(server.broker.configure(&topic, ConfigChange::Replace(settings.into())).await?.into()))
 }
 
@@ -75,10 +79,8 @@ pub(super) async fn patch_topic(
     State(server): Shared,
     Topic(topic): Topic,
     _: NoParams,
-    headers: HeaderMap,
-    request: Body,
+    Document(settings): Document<TopicSettings>,
 ) -> Answer<Json<TopicDescription>> {
-    let settings: TopicSettings = body::document(&server.broker, &headers, request).await?;
     Ok(Json(server.broker.configure(&topic, ConfigChange::Merge(settings.into())).await?.into()))
 }
 

@@ -28,7 +28,7 @@ fn text(values: &[&str]) -> ArrayRef {
 async fn envelope_stream(node: &Node) -> Vec<u8> {
     let records = json!([
         {"key": "k", "headers": {"a": "1"}, "event_time": "2026-01-01T00:00:00Z", "value": {"n": 1}},
-        {"tombstone": true},
+        {"deliver_at": "2036-01-01T00:00:00Z", "tombstone": true},
     ]);
     ok(node.append(JSON, "", json!({"records": records}).to_string())).await;
     node.stream(ARROW, "").await.bytes().await.unwrap().into()
@@ -62,10 +62,9 @@ async fn views_dictionaries_and_compression_are_taken() {
 #[tokio::test]
 async fn columns_that_are_no_part_of_a_record_are_refused() {
     let node = Node::start().await;
-    let at = Arc::new(TimestampSecondArray::from(vec![0]));
     for (stream, cause) in [
         (plain(vec![("_value", text(&["1"])), ("total", text(&["1"]))]), "\"total\" is not a column"),
-        (plain(vec![("_value", text(&["1"])), ("_deliver_at", at)]), "\"_deliver_at\" is not a column"),
+        (plain(vec![("_value", text(&["1"])), ("_deliver_at", text(&["soon"]))]), "must be a timestamp"),
         (plain(vec![("_key", text(&["1"]))]), "_value is missing"),
         (plain(vec![("_value", Arc::new(Float64Array::from(vec![1.0])))]), "Float64"),
         (b"ARROW1\0\0".to_vec(), "stream format"),

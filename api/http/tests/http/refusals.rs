@@ -19,7 +19,7 @@ async fn a_bad_json_request_names_its_cause_and_stores_nothing() {
         ("{}", "record 2: give exactly one"),
         (r#"{"value":null,"tombstone":true}"#, "record 2: give exactly one"),
         (r#"{"value":1,"value":2}"#, "duplicate field `value`"),
-        (r#"{"value":1,"deliver_at":"2026-01-01T00:00:00Z"}"#, "unknown field `deliver_at`"),
+        (r#"{"value":1,"deliver_at":"soon"}"#, "record 2: deliver_at"),
         (r#"{"value":1,"expected_version":0}"#, "unknown field `expected_version`"),
         (r#"{"value_base64":"*"}"#, "value_base64 is not base64"),
         (r#"{"value":1,"key":"a","key_base64":"YQ=="}"#, "not both"),

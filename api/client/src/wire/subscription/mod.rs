@@ -2,6 +2,7 @@
 
 mod description;
 mod filter;
+mod lists;
 mod requests;
 mod settings;
 

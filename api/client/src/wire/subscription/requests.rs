@@ -1,14 +1,13 @@
 //! What is posted to a subscription. Ack ids are borrowed, since one request has thousands.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use esker_types::subscription::{Ack, AckIds, ConsumerName, Nack, Receive, Skip};
-use esker_types::{Error, Offset, Result, limits};
-use serde::de::{SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use esker_types::{Error, Offset, Result};
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::lists::{ack_ids, some_ack_ids, some_offsets};
 use crate::wire::{DurationField, PositionField, SizeField};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -63,10 +62,10 @@ impl ReceiveRequest {
 #[serde(default, deny_unknown_fields)]
 pub struct AckRequest<'a> {
     #[serde(borrow, deserialize_with = "some_ack_ids", skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Vec<String>)]
+    #[schema(value_type = Option<Vec<String>>)]
     pub ack_ids: Option<Vec<Cow<'a, str>>>,
     /// Only on a single topic.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "some_offsets", skip_serializing_if = "Option::is_none")]
     pub offsets: Option<Vec<u64>>,
     /// Every record up to and including this offset. Only on a single topic, and not on the shared types.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -190,37 +189,4 @@ pub struct RedriveRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct RedriveAnswer {
     pub redriven: u64,
-}
-
-/// Keeps one more than a request may have, which is enough to refuse it.
-fn ack_ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Cow<'de, str>>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(transparent)]
-    struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
-
-    struct List;
-
-    impl<'de> Visitor<'de> for List {
-        type Value = Vec<Cow<'de, str>>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list of ack ids")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-            let mut ids = Vec::new();
-            while let Some(Borrowed(id)) = list.next_element()? {
-                if ids.len() <= limits::ACK_RECORDS {
-                    ids.push(id);
-                }
-            }
-            Ok(ids)
-        }
-    }
-
-    deserializer.deserialize_seq(List)
-}
-
-fn some_ack_ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<Cow<'de, str>>>, D::Error> {
-    ack_ids(deserializer).map(Some)
 }

@@ -7,15 +7,23 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::FilterSettings;
+use crate::wire::scalars::Parsed;
 use crate::wire::{DurationField, PositionField};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SubscriptionKind {
     Exclusive,
     Failover,
     Shared,
     KeyShared,
+}
+
+impl<'de> Deserialize<'de> for SubscriptionKind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let expected = "exclusive, failover, shared or key_shared";
+        deserializer.deserialize_str(Parsed { expected, parse: str::parse::<SubscriptionType> }).map(Self::from)
+    }
 }
 
 /// A subscription's settings. One that is left out takes its default on `PUT` and stays as it is on `PATCH`. Null
