@@ -1,2 +1,4 @@
+mod ack_ids;
 mod batches;
+mod subscription_settings;
 mod text;
