@@ -114,7 +114,7 @@ impl Delays {
     /// Once nothing is `delayed`, pages are loaded whenever they are due, only to be deleted.
     pub(crate) fn load(&mut self, pages: Vec<Page>, more: bool, now: Timestamp, delayed: &RoaringTreemap) {
         for page in pages {
-            self.unloaded_from = Some((page.key.due, page.entries().next().map_or(0, |(_, offset)| offset)));
+            self.unloaded_from = Some((page.key.due, page.key.serial));
             if page.key.due > now.plus(NEAR) && !delayed.is_empty() {
                 return;
             }
@@ -135,14 +135,16 @@ impl Delays {
     fn needs_rewrite(&self, delayed: &RoaringTreemap) -> bool {
         let Bounds { page_entries, rewrite_at_entries, rewrite_at_pages, .. } = self.bounds;
         let live = (self.coming.len() + self.due.len()).min(delayed.len() as usize);
+        let pages = self.loaded.len() + self.unstored.len().div_ceil(page_entries);
+        let entries = self.loaded_entries + self.unstored.len();
         self.coming.len() >= rewrite_at_entries.max(2 * self.kept).max(self.due.len())
-            || self.loaded.len() > rewrite_at_pages + 2 * self.loaded_entries / page_entries
-            || self.loaded_entries > 2 * live + 4 * page_entries
-            || (live == 0 && !self.loaded.is_empty())
+            || pages > rewrite_at_pages + 2 * entries / page_entries
+            || entries > 2 * live + 4 * page_entries
+            || (live == 0 && pages > 0)
     }
 
     pub(crate) fn take_changes(&mut self, now: Timestamp, delayed: &RoaringTreemap) -> Vec<(PageKey, Option<Page>)> {
-        let mut changes = Vec::new();
+        let mut changes = BTreeMap::new();
         if self.needs_rewrite(delayed) {
             changes.extend(std::mem::take(&mut self.loaded).into_iter().map(|key| (key, None)));
             self.loaded_entries = 0;
@@ -152,13 +154,14 @@ impl Delays {
             entries.dedup();
             let (near, far) = entries.split_at(entries.partition_point(|(time, _)| *time <= now.plus(NEAR)));
             for entries in far.chunks(self.bounds.page_entries) {
-                let key = self.new_key(entries[0].0);
-                changes.push((key, Some(Page::new(key, entries))));
+                let key = PageKey { due: entries[0].0, serial: entries[0].1 };
+                self.pages_made += 1;
+                changes.insert(key, Some(Page::new(key, entries)));
             }
             if let Some(&first) = far.first() {
                 self.unloaded_from = self.unloaded_from.into_iter().chain([first]).min();
                 // The scan may be past them, if it has deleted pages early or the clock has stepped back.
-                self.loaded_through = self.loaded_through.min(Some(PageKey { due: first.0, serial: 0 }));
+                self.loaded_through = self.loaded_through.min(Some(PageKey::before(first.0, first.1)));
             }
             self.version += 1;
             self.kept = near.len();
@@ -167,16 +170,12 @@ impl Delays {
                 self.due.iter().map(|(offset, time)| (*time, *offset)).chain(near.iter().copied()).collect();
         }
         for entries in std::mem::take(&mut self.unstored).chunks(self.bounds.page_entries) {
-            let key = self.new_key(Timestamp(0));
+            self.pages_made += 1;
+            let key = PageKey { due: Timestamp(0), serial: self.pages_made };
             self.loaded.insert(key);
             self.loaded_entries += entries.len();
-            changes.push((key, Some(Page::new(key, entries))));
+            changes.insert(key, Some(Page::new(key, entries)));
         }
-        changes
-    }
-
-    fn new_key(&mut self, due: Timestamp) -> PageKey {
-        self.pages_made += 1;
-        PageKey { due, serial: self.pages_made }
+        changes.into_iter().collect()
     }
 }

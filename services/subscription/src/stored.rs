@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use esker_types::subscription::{ConsumerName, Counters};
+use esker_types::subscription::{ConsumerName, Counters, SubscriptionType};
 use esker_types::{Offset, Timestamp};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -96,6 +96,8 @@ pub(crate) struct Retry {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HandoutRow {
     pub(crate) slot: u32,
+    /// The settings are stored apart from these rows, so the type may have changed since.
+    pub(crate) kind: SubscriptionType,
     pub(crate) consumer: ConsumerName,
     pub(crate) session: Option<u64>,
     pub(crate) serial: u16,
@@ -111,7 +113,18 @@ pub struct HandoutRow {
 pub struct PageKey {
     /// Never negative. Zero on a page that is loaded with the subscription.
     pub due: Timestamp,
+    /// On other pages, the offset of the first entry, which orders records that are due at the same time.
     pub serial: u64,
+}
+
+impl PageKey {
+    /// The last key that can come before a page with this first entry.
+    pub(crate) fn before(due: Timestamp, offset: u64) -> Self {
+        match offset.checked_sub(1) {
+            Some(serial) => Self { due, serial },
+            None => Self { due: Timestamp(due.0 - 1), serial: u64::MAX },
+        }
+    }
 }
 
 /// Part of the time index of delayed records. It may list some that have been acknowledged since.

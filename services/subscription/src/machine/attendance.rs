@@ -16,7 +16,7 @@ impl Machine {
                 return conflict(format!("another connection has the consumer name {:?}", visitor.name.as_str()));
             }
             Some((earlier, _)) => {
-                self.dismiss(earlier, &Return::Left);
+                self.dismiss(earlier);
                 self.join(visitor)
             }
             None => match self.consumers.first().map(|(_, first)| &first.visitor.name) {
@@ -64,17 +64,19 @@ impl Machine {
     /// Its records return at once. With `session`, only that session of the name leaves.
     pub fn leave(&mut self, name: &ConsumerName, session: Option<u64>) {
         match self.consumers.named(name) {
-            Some((id, known)) if session.is_none() || known.visitor.session == session => {
-                self.dismiss(id, &Return::Left)
-            }
+            Some((id, known)) if session.is_none() || known.visitor.session == session => self.dismiss(id),
             _ => {}
         }
     }
 
-    pub(super) fn dismiss(&mut self, id: ConsumerId, why: &Return) {
+    pub(super) fn dismiss_all(&mut self) {
+        self.consumers.iter().map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.dismiss(id));
+    }
+
+    fn dismiss(&mut self, id: ConsumerId) {
         let Some(consumer) = self.consumers.get(id) else { return };
         self.queue.keys.remove_consumer(&consumer.visitor.name);
-        self.leases.held_by(id).into_iter().for_each(|slot| self.return_handout(slot, why));
+        self.leases.held_by(id).into_iter().for_each(|slot| self.return_handout(slot, &Return::Left));
         self.consumers.remove(id);
     }
 
@@ -83,7 +85,7 @@ impl Machine {
         let Some(consumer) = self.consumers.get_mut(id) else { return };
         consumer.silent = true;
         if consumer.visitor.session.is_some() || consumer.in_flight == 0 {
-            self.dismiss(id, &Return::Left);
+            self.dismiss(id);
         } else {
             self.queue.keys.remove_consumer(&consumer.visitor.name);
         }

@@ -85,7 +85,7 @@ impl Machine {
             self.queue.take(offset, traits, order.consumer);
             self.leases.grant(slot, offset, traits);
             order.bytes_left = order.bytes_left.saturating_sub(traits.size as usize);
-            order.records_left -= 1;
+            order.records_left = if order.bytes_left == 0 { 0 } else { order.records_left - 1 };
             taken += 1;
         }
         self.consumers.get_mut(order.consumer).into_iter().for_each(|consumer| consumer.gathering = slot);

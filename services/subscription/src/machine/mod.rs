@@ -78,8 +78,7 @@ impl Machine {
     /// A new type sends every consumer away. A new filter does not bring back records that the old one passed over.
     pub fn reconfigure(&mut self, config: SubscriptionConfig, filter: CompiledFilter) {
         if config.kind != self.config.kind {
-            let all: Vec<_> = self.consumers.iter().map(|(id, _)| id).collect();
-            all.into_iter().for_each(|id| self.dismiss(id, &Return::Left));
+            self.dismiss_all();
         }
         (self.config, self.filter) = (config, filter);
         self.consumers.watch_all(self.config.consumer_timeout);

@@ -47,14 +47,18 @@ impl Machine {
             handouts_made: progress.handouts_made,
             stored_frontier: Some(progress.frontier.0),
         };
+        let has_new_type = handouts.iter().any(|row| row.kind != machine.config.kind);
         handouts.into_iter().for_each(|row| machine.restore_handout(row));
+        if has_new_type {
+            machine.dismiss_all();
+        }
         machine.consumers.watch_all(machine.config.consumer_timeout);
         machine.start_queue();
         Ok(machine)
     }
 
     fn restore_handout(&mut self, row: HandoutRow) {
-        let HandoutRow { slot, consumer: name, session, serial, ticket, deadline, offsets, lingering } = row;
+        let HandoutRow { slot, consumer: name, session, serial, ticket, deadline, offsets, lingering, .. } = row;
         let known = self.consumers.named(&name).map(|(id, _)| id);
         let consumer = known.unwrap_or_else(|| self.consumers.add(&Visitor { name, session }, self.now));
         let handout = Handout { consumer, serial, ticket, given_at: self.now, deadline: None, offsets: <_>::default() };
@@ -105,6 +109,7 @@ impl Machine {
         let (serial, ticket, offsets) = (handout.serial, handout.ticket, Runs::of(0, &handout.offsets));
         let lingering =
             Runs::of(0, handout.offsets.iter().filter(|offset| self.is_keyed() && !self.ledger.is_pending(*offset)));
-        Some(HandoutRow { slot, consumer, session, serial, ticket, deadline: handout.deadline?, offsets, lingering })
+        let (kind, deadline) = (self.config.kind, handout.deadline?);
+        Some(HandoutRow { slot, kind, consumer, session, serial, ticket, deadline, offsets, lingering })
     }
 }

@@ -60,8 +60,8 @@ pub enum Ack {
     Ids(AckIds),
     /// Only on a single topic.
     Offsets(Vec<Offset>),
-    /// Everything up to and including this offset, except delayed records that have not been delivered. Only on a
-    /// single topic, and not on the shared types.
+    /// Everything up to and including this offset, except dead letters and the delayed records that the
+    /// subscription has set aside. Only on a single topic, and not on the shared types.
     Through(Offset),
 }
 
