@@ -10,6 +10,7 @@ mod positions;
 mod restored_readers;
 mod retention;
 mod stores;
+mod subscriptions;
 mod tiers;
 mod topics;
 mod world;

@@ -63,9 +63,11 @@ impl Live {
         Details { topic: self.address.topic, id: state.definition.id, generation: state.generation }
     }
 
-    /// What an ack id must carry: see `Issuer`.
+    /// What an ack id must carry: see `Issuer`. One of several topics that is created anew only starts another era.
     pub(super) fn tag_and_era(&self, state: &State) -> (u32, u64) {
-        (state.definition.id as u32, self.broker.context.incarnation << 32 | u64::from(state.generation))
+        let Definition { id, home, .. } = state.definition;
+        let era = state.generation.wrapping_add(home.map_or(0, |_| id as u32));
+        (home.unwrap_or(id) as u32, self.broker.context.incarnation << 32 | u64::from(era))
     }
 
     pub(super) async fn offsets(&self, shard: &Shard) -> Result<Range<Offset>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use esker_subscription::{ConsumerId, Order, Visitor};
 use esker_types::subscription::Stamp;
-use esker_types::{Batch, ErrorCode, Offset, Result, TopicName};
+use esker_types::{Batch, Error, ErrorCode, Offset, Result, TopicName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
@@ -142,6 +142,7 @@ impl Shard {
                     if !visit.order.is_empty() {
                         read_until = read_until.min(Instant::now() + FILL);
                     }
+                    let is_patient = Instant::now() + self.context.settings.patience / 2 < read_until;
                     let choose = |state: &mut State| {
                         let read_ahead = live.may_read_ahead(state);
                         state.machine.wanted(read_ahead).filter(|_| !state.machine.has_ready(consumer, take.window))
@@ -150,6 +151,10 @@ impl Shard {
                         // What it has is delivered, and the next receive meets the error.
                         Ok(Err(_)) if !visit.order.is_empty() => return Ok(()),
                         Ok(outcome) => _ = outcome?,
+                        // A long scan may end unfinished, but one read that hangs must not look like an empty queue.
+                        Err(_) if is_patient && visit.order.is_empty() => {
+                            return Err(Error::unavailable("the subscription's records could not be read in time"));
+                        }
                         Err(_) => {}
                     }
                 }

@@ -3,4 +3,5 @@
 mod failover;
 mod nodes;
 mod operations;
+mod subscriptions;
 mod topics;
