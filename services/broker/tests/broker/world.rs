@@ -50,7 +50,8 @@ impl World {
     }
 
     pub async fn start(&mut self) -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+        // With two workers, one could start a fetch in foyer while the other shuts down, and that deadlocks.
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let config = NodeConfig { settings: self.settings.clone(), ..NodeConfig::new(self.directory.path()) };
         let bucket = Bucket::from_store(self.faults.clone(), BUCKET_URL);
         let opened = runtime.spawn(Node::standalone_on(config, Arc::new(self.disk.clone()), bucket)).await.unwrap();
