@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use anyhow::Result;
 use esker_client::Client;
 use esker_client::wire::SubscriptionDescription;
@@ -18,7 +20,7 @@ pub(super) async fn list(client: &Client, scope: &Scope, output: Form) -> Result
     }
     let describe = |name| async { unless_deleted(client.subscription(name).describe().await) };
     let found: Vec<_> = stream::iter(names).map(describe).buffered(REQUESTS_AT_ONCE).try_collect().await?;
-    let found: Vec<SubscriptionInfo> = found.into_iter().flatten().collect();
+    let found = without_partitions(found.into_iter().flatten().collect());
     match output {
         Form::Json => {
             let described: Vec<_> = found.into_iter().map(SubscriptionDescription::from).collect();
@@ -59,6 +61,19 @@ async fn of_topics_in(client: &Client, namespace: &Namespace) -> Result<Vec<Subs
             return Ok(names);
         }
     }
+}
+
+/// A partition lists its parent's subscriptions as its own.
+fn without_partitions(mut all: Vec<SubscriptionInfo>) -> Vec<SubscriptionInfo> {
+    let mut inherited = HashSet::new();
+    for SubscriptionInfo { subscription: SubscriptionRef { scope, name }, topics, .. } in &all {
+        if let Scope::Topic(parent) = scope {
+            let partitions = topics.iter().filter(|member| member.topic != *parent);
+            inherited.extend(partitions.map(|member| SubscriptionRef::on_topic(member.topic.clone(), name.clone())));
+        }
+    }
+    all.retain(|info| !inherited.contains(&info.subscription));
+    all
 }
 
 fn unless_deleted<T>(answer: esker_types::Result<T>) -> esker_types::Result<Option<T>> {

@@ -17,8 +17,8 @@ use crate::terminal::{Progress, counted, remark, say, wrong_usage};
 use crate::topic::Form;
 
 const EXAMPLES: &str = "\
-A subscription belongs to a topic. One over several topics belongs to their namespace: give TENANT/NAMESPACE
-in place of the topic.
+A subscription belongs to a topic. One over several topics belongs to their namespace:
+give TENANT/NAMESPACE in place of the topic.
 
 Examples:
   esker subscription create jobs workers --max-deliveries 5
@@ -61,7 +61,8 @@ enum Action {
         settings: Settings,
     },
     /// Change the given settings, and keep the others
-    #[command(after_help = "Example:\n  esker subscription update jobs workers --ack-timeout 5m --unset filter")]
+    #[command(after_help = "The defaults are those of a new subscription.\n\n\
+        Example:\n  esker subscription update jobs workers --ack-timeout 5m --unset filter")]
     Update {
         #[command(flatten)]
         named: Named,
@@ -224,7 +225,7 @@ async fn create(
             if merge.applied_to(name, Some(&present))? != present {
                 bail!("{name} exists already, with other settings; change them with `esker subscription update`");
             }
-            remark(format!("The {name} exists already, and is left as it is"));
+            remark(format!("{name} exists already, and is left as it is"));
         }
     }
     Ok(())
