@@ -5,7 +5,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use crate::appends::{append, numbered, stored};
-use crate::mock::{Mock, cut, json, refusal, refusing, topic, whole};
+use crate::mock::{Mock, cut, hang_up, json, refusal, refusing, topic, whole};
 use crate::streams::described;
 
 /// Gives these replies, closing all but the last connection, and then is like a stopped process: the kernel
@@ -73,4 +73,14 @@ async fn a_cut_read_of_a_partitioned_topic_resumes_in_each_partition() {
     assert_eq!(lines.concat().split(|byte| *byte == b'\n').count(), 3);
     (position.offsets, position.turn) = (vec![Offset(6), Offset(6), Offset(1)], 3);
     assert!(mock.heads()[3].contains(&format!("?from={position} ")), "{:?}", mock.heads());
+}
+
+#[tokio::test]
+async fn a_read_passes_a_dead_server_and_goes_on_at_the_next_when_its_own_fails() {
+    let (_socket, dead) = refusing();
+    let failing = Mock::playing(vec![described(1), cut(0, b"{\"offset\":0}\n{\"off"), hang_up()]).await;
+    let good = Mock::playing(vec![described(1), whole(1, b"{\"offset\":1}\n")]).await;
+    let lines = Client::new([&dead, &failing.url, &good.url]).unwrap().read_ndjson(&topic(), ReadOptions::default());
+    assert_eq!(lines.map(Result::unwrap).collect::<Vec<_>>().await.concat(), b"{\"offset\":0}\n{\"offset\":1}\n");
+    assert!(good.heads()[1].contains("?from=1 "), "{:?}", good.heads());
 }

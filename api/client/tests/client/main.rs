@@ -1,4 +1,5 @@
 mod appends;
 mod failover;
 mod mock;
+mod producers;
 mod streams;

@@ -11,7 +11,7 @@ const BINARY: &str = env!("CARGO_BIN_EXE_esker");
 
 /// A server, and a working directory for commands that talk to it.
 pub struct Site {
-    server: ServerProcess,
+    pub server: ServerProcess,
     directory: TempDir,
 }
 
@@ -23,7 +23,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    async fn of(child: Child) -> Self {
+    pub async fn of(child: Child) -> Self {
         let output = child.wait_with_output().await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
@@ -61,7 +61,7 @@ impl Site {
         std::fs::write(self.directory.path().join(name), text).unwrap();
     }
 
-    fn spawn(&self, words: &str) -> Child {
+    pub fn spawn(&self, words: &str) -> Child {
         esker(&self.directory, words).args(["--url", self.server.url()]).spawn().unwrap()
     }
 
