@@ -5,6 +5,7 @@
 mod append;
 mod cluster;
 mod error;
+mod object;
 mod quota;
 mod scalars;
 mod settings;
@@ -15,6 +16,7 @@ mod topic;
 pub use append::{AppendAnswer, NextSequence, RecordPlace};
 pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use object::Object;
 pub use quota::{BacklogPolicy, QuotaSettings};
 pub use scalars::{DurationField, PositionField, SizeField};
 pub use settings::{Columns, RetentionSettings, TopicSettings};

@@ -117,6 +117,9 @@ pub const WEBSOCKET_MESSAGE_BYTES: usize = 8 * MIB;
 /// Unanswered frames on one WebSocket. Past it the server stops reading until the client takes answers.
 pub const WEBSOCKET_IN_FLIGHT: usize = 1024;
 
+/// How long a WebSocket's consumer may send nothing, not even a pong. If its host is gone, others must take over.
+pub const CONSUMER_SILENCE: Duration = Duration::from_secs(90);
+
 /// The text of one SQL query. Room for a list of some thousand keys.
 pub const SQL_BYTES: usize = 256 * KIB;
 

@@ -1,14 +1,11 @@
 //! Strict JSON parsing, with errors that say where.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
 use std::ops::Deref;
 
+pub(crate) use esker_client::wire::Object;
 use esker_types::{Error, Result};
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::error::Category;
 
 use crate::failure::shortened;
@@ -79,29 +76,6 @@ pub(crate) fn explain(error: &serde_json::Error) -> Error {
         _ => format!("malformed JSON: {cause} (column {column})"),
     };
     Error::invalid(message).with("column", column as u64)
-}
-
-/// A struct that must be written as an object; serde alone would also take an array of its fields.
-pub(crate) struct Object<T>(pub T);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Fields<T>(PhantomData<T>);
-
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
-            type Value = T;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map))
-            }
-        }
-
-        deserializer.deserialize_map(Fields(PhantomData)).map(Self)
-    }
 }
 
 /// A string that is copied only if it has escapes.

@@ -33,8 +33,8 @@ pub(crate) struct ProducerField {
     sequence: u64,
 }
 
-impl From<Object<ProducerField>> for Producer {
-    fn from(Object(ProducerField { name, sequence }): Object<ProducerField>) -> Self {
+impl From<ProducerField> for Producer {
+    fn from(ProducerField { name, sequence }: ProducerField) -> Self {
         Self { name, sequence }
     }
 }

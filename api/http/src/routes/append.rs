@@ -94,7 +94,7 @@ impl Format {
         let batch = match self {
             Self::Json => {
                 let request: AppendRequest = by_size(body.len(), move || json::object(&body)).await?;
-                return Ok((request.records.0?, request.producer.map(Producer::from)));
+                return Ok((request.records.0?, request.producer.map(|producer| producer.0.into())));
             }
             Self::Ndjson(picks) => by_size(body.len(), move || ndjson::decode(&body, &picks)).await?,
             Self::Arrow => ArrowBody::open(body).await?.decode(share).await?,

@@ -1,16 +1,21 @@
 //! What frames say, in both directions.
 
+use std::fmt;
+use std::marker::PhantomData;
+
 use arrow::datatypes::Schema;
 use axum::extract::ws::Message;
 use esker_broker::Append;
-use esker_client::wire::{AppendAnswer, ErrorObject};
-use esker_types::{Appended, Error, IdempotencyKey, Producer, Result, limits};
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use esker_client::wire::{AppendAnswer, ErrorBody};
+use esker_types::{Error, IdempotencyKey, Producer, Result, limits};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{DeserializeSeed, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::decode::json::{self, Object};
+use crate::decode::json::{self, Object, Text};
 use crate::decode::records::{ProducerField, Records};
+use crate::decode::settlement::Settlement;
 use crate::failure::{over_limit, quoted};
 
 /// What a client calls a frame, to be repeated in the answer.
@@ -19,7 +24,10 @@ pub(super) type Id = Option<Box<RawValue>>;
 pub(super) enum Request {
     Append(Append),
     Credit(u64),
+    Settle(Settlement),
 }
+
+const TYPES: &str = "append, credit, ack, nack or extend";
 
 /// Read first and leniently, so that even a frame that is refused is answered under its id.
 #[derive(Deserialize)]
@@ -33,10 +41,6 @@ struct Head<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct AppendFrame {
-    #[serde(rename = "type")]
-    _kind: IgnoredAny,
-    #[serde(rename = "id")]
-    _id: Option<IgnoredAny>,
     records: Records,
     producer: Option<Object<ProducerField>>,
     idempotency_key: Option<IdempotencyKey>,
@@ -45,11 +49,52 @@ struct AppendFrame {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CreditFrame {
-    #[serde(rename = "type")]
-    _kind: IgnoredAny,
-    #[serde(rename = "id")]
-    _id: Option<IgnoredAny>,
     records: u64,
+}
+
+/// A frame's fields other than those of its [`Head`], so that a route's body can be read from it as it is.
+struct Rest<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Rest<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Fields<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
+            type Value = T;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(Rest(map)))
+            }
+        }
+
+        deserializer.deserialize_map(Fields(PhantomData)).map(Self)
+    }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Rest<A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+        while let Some(Text(name)) = self.0.next_key()? {
+            if name != "type" && name != "id" {
+                return seed.deserialize(name.into_deserializer()).map(Some);
+            }
+            self.0.next_value::<IgnoredAny>()?;
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.0.next_value_seed(seed)
+    }
+}
+
+fn fields<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Result<T> {
+    json::document(text).map(|Rest(fields)| fields)
 }
 
 fn check_id(id: &str) -> Result<()> {
@@ -62,12 +107,19 @@ pub(super) fn parse(text: &[u8], id: &mut Id) -> Result<Request> {
     *id = head.id.map(RawValue::to_owned);
     match head.kind.as_deref() {
         Some("append") => {
-            let AppendFrame { records, producer, idempotency_key, .. } = json::object(text)?;
-            Ok(Request::Append(Append { batch: records.0?, producer: producer.map(Producer::from), idempotency_key }))
+            let Rest(AppendFrame { records, producer, idempotency_key }) = json::object(text)?;
+            Ok(Request::Append(Append {
+                batch: records.0?,
+                producer: producer.map(|producer| producer.0.into()),
+                idempotency_key,
+            }))
         }
-        Some("credit") => json::object(text).map(|frame: CreditFrame| Request::Credit(frame.records)),
-        Some(other) => Err(Error::invalid(format!("{} is not a type of frame: use append or credit", quoted(other)))),
-        None => Err(Error::invalid("the frame has no type: use append or credit")),
+        Some("credit") => fields(text).map(|CreditFrame { records }| Request::Credit(records)),
+        Some("ack") => Settlement::ack(fields(text)?).map(Request::Settle),
+        Some("nack") => Settlement::nack(fields(text)?).map(Request::Settle),
+        Some("extend") => Settlement::extend(fields(text)?).map(Request::Settle),
+        Some(other) => Err(Error::invalid(format!("{} is not a type of frame: use {TYPES}", quoted(other)))),
+        None => Err(Error::invalid(format!("the frame has no type: use {TYPES}"))),
     }
 }
 
@@ -87,24 +139,48 @@ pub(super) fn parse_metadata(schema: &Schema, id: &mut Id) -> Result<(Option<Pro
     Ok((crate::decode::producer(name, sequence)?, key.map(str::parse).transpose()?))
 }
 
+/// What a frame that succeeded is answered with.
 #[derive(Serialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
-enum AnswerFrame {
-    Appended {
-        id: Id,
-        #[serde(flatten)]
-        answer: AppendAnswer,
-    },
-    Error {
-        id: Id,
-        error: ErrorObject,
+#[serde(untagged)]
+pub(super) enum Done {
+    Appended(AppendAnswer),
+    Settled {
+        #[serde(skip)]
+        kind: &'static str,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        stale: Vec<String>,
     },
 }
 
-pub(super) fn answer(id: Id, outcome: Result<Appended>) -> Message {
-    let frame = match outcome {
-        Ok(appended) => AnswerFrame::Appended { id, answer: appended.into() },
-        Err(error) => AnswerFrame::Error { id, error: error.into() },
-    };
-    Message::text(serde_json::to_string(&frame).unwrap_or_default())
+/// The type of the frame that answers it.
+pub(super) fn past_tense(settlement: &Settlement) -> &'static str {
+    match settlement {
+        Settlement::Ack(_) => "acked",
+        Settlement::Nack(..) => "nacked",
+        Settlement::Extend(..) => "extended",
+    }
+}
+
+fn frame(kind: &str, id: Id, rest: impl Serialize) -> Message {
+    #[derive(Serialize)]
+    struct Frame<'a, T> {
+        #[serde(rename = "type")]
+        kind: &'a str,
+        id: Id,
+        #[serde(flatten)]
+        rest: T,
+    }
+    Message::text(serde_json::to_string(&Frame { kind, id, rest }).unwrap_or_default())
+}
+
+pub(super) fn answer(id: Id, outcome: Result<Done>) -> Message {
+    match outcome {
+        Ok(done @ Done::Appended(_)) => frame("appended", id, done),
+        Ok(done @ Done::Settled { kind, .. }) => frame(kind, id, done),
+        Err(error) => refusal(id, error),
+    }
+}
+
+pub(super) fn refusal(id: Id, error: Error) -> Message {
+    frame("error", id, ErrorBody::from(error))
 }

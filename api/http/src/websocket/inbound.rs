@@ -4,33 +4,44 @@ use std::future::ready;
 
 use axum::extract::ws::{Message, WebSocket, close_code};
 use bytes::Bytes;
-use esker_broker::Append;
-use esker_types::{Appended, Error, Result, TopicName, limits};
+use esker_broker::{Append, Subscription};
+use esker_client::wire::StaleAnswer;
+use esker_types::{Error, Result, TopicName, limits};
 use futures::future::BoxFuture;
 use futures::stream::SplitStream;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
 use tokio_tungstenite::tungstenite;
+use tokio_util::task::TaskTracker;
 
-use super::frames::{self, Id, Request};
+use super::frames::{self, Done, Id, Request};
 use super::outbound::Reply;
 use crate::decode::arrow::ArrowBody;
 use crate::decode::by_size;
+use crate::decode::settlement::Settlement;
 use crate::failure::over_limit;
 use crate::request::Share;
 use crate::server::{Server, stopping};
 
-/// No credit frame is longer. Shorter frames are parsed before memory is reserved, so that credit gets
-/// through while appends are throttled.
-const SMALL_FRAME_BYTES: usize = limits::KIB;
+/// Frames up to this size are parsed before memory is reserved, so that credit and acks get through while appends
+/// are throttled.
+const SMALL_FRAME_BYTES: usize = Share::ACK_ALLOWANCE;
 
-type Outcome = BoxFuture<'static, Result<Appended>>;
+type Outcome = BoxFuture<'static, Result<Done>>;
 
 pub(super) struct Inbound<'a> {
     pub server: &'a Server,
-    pub topic: TopicName,
-    /// All the credit ever given. `None` if the connection does not read.
+    pub topic: Option<TopicName>,
+    /// All the credit ever given. `None` if the connection gets no records.
     pub granted: Option<watch::Sender<u64>>,
+    /// `None` if the connection does not consume.
+    pub settler: Option<Settler>,
+}
+
+pub(super) struct Settler {
+    pub subscription: Subscription,
+    pub tasks: TaskTracker,
 }
 
 impl Inbound<'_> {
@@ -42,6 +53,7 @@ impl Inbound<'_> {
                 () = self.server.shutdown.cancelled() => return place.send(Reply::Last(close_code::AWAY, stopping())),
                 () = replies.closed() => return,
                 frame = frames.next() => frame,
+                () = sleep(limits::CONSUMER_SILENCE), if self.settler.is_some() => return place.send(silent()),
             };
             let mut id = None;
             let taken = match frame {
@@ -77,8 +89,28 @@ impl Inbound<'_> {
                 granted.send_modify(|total| *total = total.saturating_add(records));
                 Ok(None)
             }
-            (Request::Credit(_), None) => Err(Error::invalid("this connection does not read: open it with ?from=")),
+            (Request::Credit(_), None) => {
+                Err(Error::invalid("this connection gets no records: open it with ?from= or ?subscription="))
+            }
+            (Request::Settle(settlement), _) => self.settle(settlement, share, bytes).await.map(Some),
         }
+    }
+
+    /// Runs beside the frames after it, so that many share one log write.
+    async fn settle(&self, settlement: Settlement, mut share: Share, bytes: usize) -> Result<Outcome> {
+        let Some(Settler { subscription, tasks }) = &self.settler else {
+            return Err(Error::invalid("this connection does not consume: open it with ?subscription="));
+        };
+        let (subscription, kind, is_counted) =
+            (subscription.clone(), frames::past_tense(&settlement), share.try_grow_to(bytes));
+        let task = tasks.spawn(async move {
+            let stale = settlement.apply(&subscription).await.map(|ids| StaleAnswer::from(ids).stale);
+            drop(share);
+            stale.map(|stale| Done::Settled { kind, stale })
+        });
+        let outcome = task.unwrap_or_else(|_| Err(Error::outcome_unknown("the frame's work was interrupted")));
+        // While memory is short they still get through, one at a time.
+        Ok(if is_counted { outcome.boxed() } else { ready(outcome.await).boxed() })
     }
 
     async fn binary(&self, stream: Bytes, id: &mut Id) -> Result<Outcome> {
@@ -91,9 +123,20 @@ impl Inbound<'_> {
     }
 
     async fn submit(&self, append: Append, share: Share) -> Result<Outcome> {
-        let pending = self.server.broker.submit(&self.topic, append).await?;
-        Ok(self.server.detach(pending.inspect(move |_| drop(share))).boxed())
+        let no_topic = || Error::invalid("a namespace's subscription takes no appends: use the topic's WebSocket");
+        let pending = self.server.broker.submit(self.topic.as_ref().ok_or_else(no_topic)?, append).await?;
+        let appended = self.server.detach(pending.inspect(move |_| drop(share)));
+        Ok(appended.map_ok(|appended| Done::Appended(appended.into())).boxed())
     }
+}
+
+/// TCP alone takes many minutes to notice a host that has vanished, and its consumer would keep its place meanwhile.
+fn silent() -> Reply {
+    let seconds = limits::CONSUMER_SILENCE.as_secs();
+    Reply::Last(
+        close_code::POLICY,
+        Error::unavailable(format!("the consumer sent no frame and no pong for {seconds} s")),
+    )
 }
 
 /// After a fault below the level of messages, the start of the next frame cannot be found.

@@ -2,11 +2,13 @@
 
 mod append;
 mod arrow_input;
+mod deliver_at;
 mod node;
 mod partitions;
 mod read;
 mod refusals;
 mod shutdown;
 mod sql;
+mod subscriptions;
 mod topics;
 mod websocket;

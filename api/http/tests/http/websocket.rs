@@ -49,7 +49,7 @@ async fn a_bad_frame_gets_an_error_and_the_connection_lives() {
     for (frame, id) in [
         (Message::text("{nonsense"), json!(null)),
         (Message::text(r#"{"type":"ack","id":"a"}"#), json!("a")),
-        (Message::text(r#"{"type":"append","records":[{"value":1,"deliver_at":0}],"id":2}"#), json!(2)),
+        (Message::text(r#"{"type":"append","records":[{"value":1,"deliver_at":"soon"}],"id":2}"#), json!(2)),
         (Message::text(r#"{"type":"append","id":3,"records":[]}"#), json!(3)),
         (Message::text(r#"{"type":"credit","records":1}"#), json!(null)),
         (Message::binary(vec![1, 2, 3]), json!(null)),
@@ -139,7 +139,7 @@ async fn a_socket_that_cannot_work_is_refused_before_the_upgrade() {
         ("", "https://example.com", 403),
         ("from=earliest", &own, 404),
         ("credit=5", &own, 400),
-        ("subscription=s", &own, 400),
+        ("consumer=c", &own, 400),
     ] {
         let mut request = format!("ws://{}{T}/ws?{query}", node.address).into_client_request().unwrap();
         request.headers_mut().insert("origin", origin.parse().unwrap());

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::FilterSettings;
 use crate::wire::scalars::Parsed;
-use crate::wire::{DurationField, PositionField};
+use crate::wire::{DurationField, Object, PositionField};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -54,13 +54,13 @@ pub struct SubscriptionBody {
     /// `TENANT/NAMESPACE/NAME`, or a name in the subscription's namespace. `NAME-SUBSCRIPTION-DLQ` by default.
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub dead_letter_topic: Option<Option<String>>,
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "given_object", skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Option<BackoffSettings>>,
     /// On a key-shared subscription, the most records of one key in flight.
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub max_per_key: Option<Option<u32>>,
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "given_object", skip_serializing_if = "Option::is_none")]
     pub filter: Option<Option<FilterSettings>>,
     /// For a namespace's subscription: the names of its topics.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,7 +72,7 @@ pub struct SubscriptionBody {
 
 /// The delay of a nack that names none: `min` after the first delivery, doubling up to `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = r#"a backoff such as {"min":"1s","max":"5m"}"#)]
+#[serde(deny_unknown_fields)]
 pub struct BackoffSettings {
     #[schema(value_type = String, example = "1s")]
     pub min: DurationField,
@@ -83,6 +83,12 @@ pub struct BackoffSettings {
 /// Keeps a null from being taken for a field that is left out.
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
     T::deserialize(deserializer).map(Some)
+}
+
+fn given_object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Ok(Some(Option::deserialize(deserializer)?.map(|Object(object)| object)))
 }
 
 /// Reads settings out of an answer, where a newer server may have put some that this version lacks.
