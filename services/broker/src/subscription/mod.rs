@@ -159,6 +159,13 @@ impl Subscription {
         }
         let locate = |(issuer, stamps): (Issuer, Vec<Stamp>)| Ok((self.place_of(&issuer.source)?, issuer, stamps));
         let groups = ids.into_groups().into_iter().map(locate).collect::<Result<Vec<_>>>()?;
+        // Each place checks its own ids, but only after another may have taken effect.
+        if groups.windows(2).any(|pair| pair[0].1.tag != pair[1].1.tag) {
+            return Err(Error::invalid(format!(
+                "an ack id is not of {}, or is from before it was created anew",
+                self.of
+            )));
+        }
         let settlement = &settlement;
         let settle = |(place, issuer, stamps): (Place, Issuer, Vec<Stamp>)| async move {
             let (name, member, settlement) = (place.name.clone(), self.member.clone(), settlement.clone());
