@@ -14,7 +14,10 @@ use crate::websocket::FrameFormat;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Esker", description = "Append records to topics, read them from either tier, and query them."),
+    info(
+        title = "Esker",
+        description = "Append records to topics, read them from either tier, consume them as queues, and query them."
+    ),
     components(schemas(ErrorBody, Encoding, FrameFormat))
 )]
 struct Outline;
