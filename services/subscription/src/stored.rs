@@ -23,6 +23,8 @@ pub struct Progress {
     pub acked_ahead: u64,
     pub in_flight: u64,
     pub delayed: u64,
+    /// On their way to the dead-letter topic.
+    pub dead: u64,
     pub counters: Counters,
     pub(crate) handouts_made: u16,
     pub(crate) pages_made: u64,

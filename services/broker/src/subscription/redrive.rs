@@ -4,10 +4,11 @@
 //! How far this has come is kept by an ordinary subscription on the dead-letter topic.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use esker_subscription::REDRIVEN_FOR;
 use esker_types::subscription::{
-    Ack, AckIds, ChangeMode, ConsumerName, Delivered, Filter, Match, Receive, Stamp, SubscriptionChange,
+    Ack, AckIds, ChangeMode, ConsumerName, Delivered, Filter, Match, MemberInfo, Receive, Stamp, SubscriptionChange,
     SubscriptionRef, SubscriptionSettings,
 };
 use esker_types::{
@@ -20,6 +21,7 @@ use crate::shard::{OriginHeaders, is_origin_header};
 use crate::{Append, calls};
 
 const LETTERS_PER_STEP: u64 = 1000;
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
 fn header<'a>(record: &Record<'a>, wanted: &str) -> Option<&'a str> {
     str::from_utf8(record.headers.filter(|(name, _)| *name == wanted).last()?.1).ok()
@@ -62,12 +64,19 @@ impl Subscription {
     }
 
     async fn send_back(&self, session: &mut Session, at_start: &TopicInfo, limit: u64) -> Result<u64> {
-        let (places, mut sent) = (self.present_places().await?, 0);
+        let (places, mut sent, mut wait) = (self.present_places().await?, 0, Duration::ZERO);
         while sent < limit {
             let max = (limit - sent).min(LETTERS_PER_STEP) as usize;
-            let parts = session.receive(Receive { max, ..Receive::default() }).await?;
+            let parts = session.receive(Receive { max, wait, ..Receive::default() }).await?;
             if parts.is_empty() {
-                break;
+                // Letters may lie past a long stretch of others, or be held by a redrive that was cut off.
+                let logs = || std::iter::once(at_start).chain(&at_start.partitions);
+                let is_through =
+                    |at: &MemberInfo| logs().all(|log| log.name != at.topic || log.end_offset <= at.next_offset);
+                if session.subscription().describe().await?.topics.iter().all(is_through) {
+                    break;
+                }
+                wait = LOOK_AGAIN;
             }
             for Delivered { partition, batch, mut stamps, issuer, .. } in parts {
                 let log = partition.map_or(Some(at_start), |number| at_start.partitions.get(number as usize));

@@ -83,6 +83,7 @@ impl Machine {
             acked_ahead: self.ledger.acked_ahead().len(),
             in_flight: self.leases.len() as u64,
             delayed: self.ledger.delayed().len().saturating_sub(self.delays.due().len() as u64),
+            dead: self.ledger.dead().len() as u64,
             counters: self.counters,
             handouts_made: self.handouts_made,
             pages_made: self.delays.pages_made,

@@ -22,6 +22,11 @@ async fn headers_of_first_letter(world: &World) -> BTreeMap<String, String> {
     headers.map(|(name, value)| (name.into(), String::from_utf8_lossy(value).into())).collect()
 }
 
+/// Does not touch the subscription, which would load it.
+async fn until_letters(world: &World, count: usize) {
+    until(async || world.broker().describe(&name(DEAD)).await.is_ok_and(|it| it.end_offset.0 >= count as u64)).await;
+}
+
 async fn kill_all(queue: &Queue, count: usize) {
     queue.nack(&queue.gather("c", count).await, None).await;
     queue.until_backlog(0).await;
@@ -66,8 +71,7 @@ async fn a_record_that_crashes_its_consumers_and_brokers_still_reaches_the_dead_
         world.crash_and_restart().await;
         world.shift_clock(3600);
     }
-    // Nobody touches the subscription again.
-    until(async || world.broker().describe(&name(DEAD)).await.is_ok()).await;
+    until_letters(&world, 1).await;
     assert_eq!(world.read(DEAD).await, ["poison"]);
     assert_eq!(headers_of_first_letter(&world).await["esker-reason"], "ack timeout");
 }
@@ -92,7 +96,8 @@ async fn a_crash_at_any_point_of_the_move_neither_loses_nor_repeats_a_letter() {
         }
         drop(queue);
         world.crash_and_restart().await;
-        world.queue().leave("c").await;
+        world.shift_clock(3600);
+        until_letters(&world, changes + 1).await;
         world.queue().until_backlog(0).await;
     }
     assert_eq!(world.read(DEAD).await, all);
@@ -153,4 +158,15 @@ async fn a_letter_whose_record_has_expired_is_appended_anew_for_its_subscription
     let got = queue.take("c", 9).await;
     assert_eq!((offsets(&got), got[0].key.as_deref()), (vec![1], Some("a")));
     assert!(other.take("c", 9).await.is_empty());
+}
+
+#[tokio::test]
+async fn redrives_that_run_together_send_each_letter_once() {
+    let world = World::new().await;
+    world.append("t", &numbered(0..2500, 1)).await;
+    let queue = world.queue().with(at_most(1)).await;
+    kill_all(&queue, 2500).await;
+    let redrive = async || (queue.0.redrive(None).await.unwrap(), queue.stats().await.backlog);
+    let ((first, seen_by_first), (second, seen_by_second)) = tokio::join!(redrive(), redrive());
+    assert_eq!([first + second, seen_by_first, seen_by_second], [2500; 3]);
 }

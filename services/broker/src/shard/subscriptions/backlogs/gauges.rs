@@ -109,8 +109,8 @@ impl Shard {
         let place = |of: &Listed| (of.topic.slot, of.topic.id, of.id);
         let earlier = earlier.all.binary_search_by_key(&place(&of), |it| place(&it.of)).ok().map(|at| &earlier.all[at]);
         let progress = standing.progress;
-        if earlier.is_none() && progress.in_flight > 0 {
-            // Its deliveries time out only while it is loaded, as it was under the shard's last owner.
+        if earlier.is_none() && (progress.in_flight > 0 || progress.dead > 0) {
+            // Deliveries time out and dead letters move only while it is loaded, as it was under the shard's last owner.
             let _ = self.live(&of.name, &of.member).await;
         }
         let Backlog { floor, records, .. } =
