@@ -40,7 +40,7 @@ impl Ledger {
         let mut ledger = Self { frontier, ..Self::default() };
         for chunk in chunks {
             let base = chunk.number * CHUNK;
-            chunk.pending.add_to(base, &mut ledger.plain);
+            chunk.plain.add_to(base, &mut ledger.plain);
             chunk.acked_ahead.add_to(base, &mut ledger.acked_ahead);
             chunk.delayed.add_to(base, &mut ledger.delayed);
             chunk.delivered.add_to(base, &mut ledger.delivered);
@@ -50,7 +50,6 @@ impl Ledger {
                 ledger.dead.extend(offsets.ranges(base).flatten().map(|offset| (offset, reason.clone())));
             }
         }
-        ledger.plain -= &ledger.delayed;
         ledger
     }
 
@@ -207,14 +206,14 @@ impl Ledger {
     fn chunk(&self, number: u64) -> Option<Chunk> {
         let base = number * CHUNK;
         let range = base..base + CHUNK;
-        let runs = |set: &RoaringTreemap| Runs::of(base, within(set, range.clone()));
+        let runs = |set: &RoaringTreemap| Runs::of_chunk(base, set);
         let mut by_reason = BTreeMap::<&str, Vec<u64>>::new();
         for (offset, reason) in self.dead.range(range.clone()) {
             by_reason.entry(reason).or_default().push(*offset);
         }
         let chunk = Chunk {
             number,
-            pending: Runs::of(base, self.pending_within(range.clone())),
+            plain: runs(&self.plain),
             acked_ahead: runs(&self.acked_ahead),
             delayed: runs(&self.delayed),
             delivered: runs(&self.delivered),

@@ -1,6 +1,6 @@
 //! Records that have been read and wait for a consumer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use esker_types::Timestamp;
@@ -29,9 +29,12 @@ impl Traits {
 pub(crate) struct Queue {
     /// Those without a key that are not held, with their sizes.
     for_anyone: BTreeMap<u64, u32>,
-    /// The others, each with the end of its hold, if it is held.
-    restricted: BTreeMap<u64, (Traits, Option<Timestamp>)>,
-    holds: BTreeSet<(Timestamp, u64)>,
+    /// Those with a key, held or not.
+    keyed: BTreeMap<u64, Traits>,
+    /// When each hold ends.
+    held: BTreeMap<u64, Timestamp>,
+    /// The same by time, with the records' sizes.
+    holds: BTreeMap<(Timestamp, u64), u32>,
     pub keys: Keys,
 }
 
@@ -41,37 +44,42 @@ impl Queue {
     }
 
     pub(crate) fn memory(&self) -> usize {
-        32 * self.for_anyone.len() + 112 * self.restricted.len() + 40 * self.holds.len() + self.keys.memory()
+        32 * self.for_anyone.len() + 64 * self.keyed.len() + 80 * self.held.len() + self.keys.memory()
     }
 
     pub(crate) fn last(&self) -> Option<u64> {
-        self.for_anyone.keys().next_back().max(self.restricted.keys().next_back()).copied()
+        let keyless = self.for_anyone.keys().next_back().max(self.held.keys().next_back());
+        keyless.max(self.keyed.keys().next_back()).copied()
     }
 
     pub(crate) fn has_any_in(&self, range: Range<u64>) -> bool {
-        self.for_anyone.range(range.clone()).next().is_some() || self.restricted.range(range).next().is_some()
+        self.for_anyone.range(range.clone()).next().is_some()
+            || self.keyed.range(range.clone()).next().is_some()
+            || self.held.range(range).next().is_some()
     }
 
     pub(crate) fn push(&mut self, offset: u64, traits: Traits, held_until: Option<Timestamp>) {
-        if traits.key.is_none() && held_until.is_none() {
-            self.for_anyone.insert(offset, traits.size);
-            return;
+        if let Some(key) = traits.key {
+            match self.keys.push(key, offset, held_until.is_some()) {
+                Some(overflowed) if overflowed == offset => return,
+                overflowed => overflowed.into_iter().for_each(|last| self.remove(last)),
+            }
+            self.keyed.insert(offset, traits);
         }
-        let overflowed = traits.key.and_then(|key| self.keys.push(key, offset, held_until.is_some()));
-        if overflowed != Some(offset) {
-            self.holds.extend(held_until.map(|time| (time, offset)));
-            self.restricted.insert(offset, (traits, held_until));
-            overflowed.into_iter().for_each(|last| self.remove(last));
+        if let Some(time) = held_until {
+            self.held.insert(offset, time);
+            self.holds.insert((time, offset), traits.size);
+        } else if traits.key.is_none() {
+            self.for_anyone.insert(offset, traits.size);
         }
     }
 
     pub(crate) fn remove(&mut self, offset: u64) {
         self.for_anyone.remove(&offset);
-        let Some((traits, held_until)) = self.restricted.remove(&offset) else { return };
-        if let Some(time) = held_until {
+        if let Some(time) = self.held.remove(&offset) {
             self.holds.remove(&(time, offset));
         }
-        if let Some(key) = traits.key {
+        if let Some(key) = self.keyed.remove(&offset).and_then(|traits| traits.key) {
             self.keys.remove(key, offset);
         }
     }
@@ -80,7 +88,7 @@ impl Queue {
     pub(crate) fn first_for(&self, consumer: ConsumerId) -> Option<(u64, Traits)> {
         let keyless = self.for_anyone.first_key_value().map(|(&offset, &size)| (offset, Traits { size, key: None }));
         match self.keys.first_for(consumer).filter(|keyed| keyless.is_none_or(|(offset, _)| *keyed < offset)) {
-            Some(offset) => Some((offset, self.restricted.get(&offset)?.0)),
+            Some(offset) => Some((offset, *self.keyed.get(&offset)?)),
             None => keyless,
         }
     }
@@ -89,7 +97,7 @@ impl Queue {
     pub(crate) fn take(&mut self, offset: u64, traits: Traits, consumer: ConsumerId) {
         match traits.key {
             Some(key) => {
-                self.restricted.remove(&offset);
+                self.keyed.remove(&offset);
                 self.keys.start_flight(key, offset, consumer);
             }
             None => _ = self.for_anyone.pop_first(),
@@ -97,18 +105,16 @@ impl Queue {
     }
 
     pub(crate) fn first_hold_ends(&self) -> Option<Timestamp> {
-        self.holds.first().map(|(time, _)| *time)
+        self.holds.keys().next().map(|(time, _)| *time)
     }
 
     pub(crate) fn end_holds(&mut self, now: Timestamp) {
-        while let Some(&(time, offset)) = self.holds.first().filter(|(time, _)| *time <= now) {
-            self.holds.remove(&(time, offset));
-            let Some((traits, _)) = self.restricted.remove(&offset) else { continue };
-            if let Some(key) = traits.key {
-                self.restricted.insert(offset, (traits, None));
-                self.keys.end_hold(key, offset);
-            } else {
-                self.for_anyone.insert(offset, traits.size);
+        while let Some(hold) = self.holds.first_entry().filter(|hold| hold.key().0 <= now) {
+            let ((_, offset), size) = hold.remove_entry();
+            self.held.remove(&offset);
+            match self.keyed.get(&offset).and_then(|traits| traits.key) {
+                Some(key) => self.keys.end_hold(key, offset),
+                None => _ = self.for_anyone.insert(offset, size),
             }
         }
     }

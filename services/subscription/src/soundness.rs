@@ -24,7 +24,7 @@ impl Stored {
         ensure(self.chunks.is_sorted_by(|one, next| one.number < next.number), "its chunks are out of order")?;
         ensure(self.chunks.iter().all(|chunk| chunk.is_sound(frontier)), "a chunk contradicts itself")?;
         let total = |runs: fn(&Chunk) -> &Runs| self.chunks.iter().map(|chunk| runs(chunk).count()).sum::<u64>();
-        let totals = (total(|chunk| &chunk.pending), total(|chunk| &chunk.acked_ahead));
+        let totals = (total(|chunk| &chunk.plain) + total(|chunk| &chunk.delayed), total(|chunk| &chunk.acked_ahead));
         ensure(totals == (progress.pending, progress.acked_ahead), "its chunks do not add up to its totals")?;
         let mut slots = HashSet::new();
         let is_sound = |row: &HandoutRow| slots.insert(row.slot) && row.is_sound(frontier);
@@ -48,16 +48,18 @@ impl Chunk {
             return false;
         }
         let (base, end) = (self.number * CHUNK, (self.number + 1) * CHUNK);
-        let pending: Vec<Range<u64>> = self.pending.ranges(0).collect();
-        let is_pending = |range: Range<u64>| {
-            let run = pending.get(pending.partition_point(|run| run.end <= range.start));
-            run.is_some_and(|run| run.start <= range.start && range.end <= run.end)
-        };
-        let mut parts = [&self.delayed, &self.delivered].into_iter().chain(self.dead.iter().map(|(_, runs)| runs));
-        self.pending.lie_in(base, base..end.min(frontier))
-            && self.acked_ahead.lie_in(base, frontier..end)
-            && parts.all(|runs| runs.ranges(0).all(is_pending))
-            && self.retries.iter().all(|(index, _)| is_pending(u64::from(*index)..u64::from(*index) + 1))
+        let mut pending = [false; CHUNK as usize];
+        for run in self.plain.ranges(0).chain(self.delayed.ranges(0)) {
+            match pending.get_mut(run.start as usize..run.end as usize) {
+                Some(marks) if !marks.contains(&true) && base + run.end <= frontier => marks.fill(true),
+                _ => return false,
+            }
+        }
+        let is_pending = |index: u64| pending.get(index as usize) == Some(&true);
+        let mut parts = self.dead.iter().map(|(_, runs)| runs).chain([&self.delivered]);
+        self.acked_ahead.lie_in(base, frontier..end)
+            && parts.all(|runs| runs.ranges(0).flatten().all(is_pending))
+            && self.retries.iter().all(|(index, _)| is_pending(u64::from(*index)))
     }
 }
 

@@ -58,6 +58,20 @@ impl Runs {
         Self(lengths)
     }
 
+    /// The members of `set` in the chunk that starts at `base`.
+    pub(crate) fn of_chunk(base: u64, set: &RoaringTreemap) -> Self {
+        let (high, low) = ((base >> 32) as u32, base as u32);
+        let Some((_, bitmap)) = set.bitmaps().find(|(number, _)| *number == high) else { return Self::default() };
+        let mut members = bitmap.range(low..=low + (CHUNK as u32 - 1));
+        let (mut lengths, mut next) = (Vec::new(), 0);
+        while let Some(run) = members.next_range() {
+            let (start, end) = (u64::from(run.start() - low), u64::from(run.end() - low) + 1);
+            lengths.extend([start - next, end - start]);
+            next = end;
+        }
+        Self(lengths)
+    }
+
     pub(crate) fn ranges(&self, base: u64) -> impl Iterator<Item = Range<u64>> {
         self.0.as_chunks().0.iter().scan(base, |next, &[gap, length]| {
             let start = next.saturating_add(gap);
@@ -77,7 +91,8 @@ impl Runs {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chunk {
     pub(crate) number: u64,
-    pub(crate) pending: Runs,
+    /// A pending record is one of these or `delayed`.
+    pub(crate) plain: Runs,
     pub(crate) acked_ahead: Runs,
     pub(crate) delayed: Runs,
     pub(crate) delivered: Runs,

@@ -169,11 +169,9 @@ impl Machine {
         }
     }
 
-    /// Makes records deliverable again, as if for the first time. Gives those that the topic does not hold, or
-    /// that the TTL would take at once.
+    /// Makes records deliverable again, as if for the first time. Gives those that the topic does not hold.
     pub fn revive(&mut self, offsets: &[Offset]) -> Vec<Offset> {
-        let alive = self.topic.start.max(self.expired.0)..self.topic.end;
-        let (held, lost): (Vec<Offset>, _) = offsets.iter().partition(|offset| alive.contains(&offset.0));
+        let (held, lost): (Vec<Offset>, _) = offsets.iter().partition(|offset| self.topic.contains(&offset.0));
         self.leases.rewrite_outdated();
         for Offset(offset) in held {
             if offset >= self.ledger.frontier() {
@@ -236,6 +234,11 @@ impl Machine {
                 self.ledger.set_deliveries(offset, deliveries.saturating_sub(1), None);
                 self.counters.delivered = self.counters.delivered.saturating_sub(1);
                 self.counters.redeliveries = self.counters.redeliveries.saturating_sub(u64::from(deliveries > 1));
+                // After a restore it comes due again with its page, so that it overtakes none that were due before it.
+                if deliveries == 1 && self.ledger.delayed().contains(offset) && !self.delays.due().contains_key(&offset)
+                {
+                    return;
+                }
             }
             Return::Nacked { reason, .. } if is_spent => return self.ledger.set_dead(offset, Some(reason.clone())),
             Return::TimedOut if is_spent => return self.ledger.set_dead(offset, Some("ack timeout".into())),

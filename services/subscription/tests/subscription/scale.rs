@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use esker_types::Timestamp;
 use esker_types::subscription::SubscriptionType::{KeyShared, Shared};
-use esker_types::subscription::{Stamp, SubscriptionConfig};
+use esker_types::subscription::{Stamp, SubscriptionConfig, SubscriptionType};
+use esker_types::{Offset, Timestamp};
 
 use crate::rig::{DAY, Entry, Rig, SECOND, START, Work, http, of_type, offsets};
 
@@ -39,7 +39,7 @@ fn survives_gaps(nack_delay: Option<Duration>) {
     let restart = measure(&mut rig, "restart", Rig::restart);
     assert_eq!((rig.backlog(), restart.records_read), (gaps, 0));
     let one = measure(&mut rig, "one ack", |rig| {
-        rig.machine.ack_offsets(&[esker_types::Offset(gaps)]).unwrap();
+        rig.machine.ack_offsets(&[Offset(gaps)]).unwrap();
         rig.store();
     });
     assert!(one.bytes_written < 10_000);
@@ -48,7 +48,7 @@ fn survives_gaps(nack_delay: Option<Duration>) {
     let draining = measure(&mut rig, "draining", |rig| {
         assert!(rig.drain(&worker).into_iter().eq((0..2 * gaps).step_by(2).filter(|offset| *offset != gaps)));
     });
-    assert!(making.peak_memory.max(draining.peak_memory) < 224 * gaps as usize);
+    assert!(making.peak_memory.max(draining.peak_memory) < 160 * gaps as usize);
     assert!(draining.records_read <= 2 * gaps && rig.rows.counts() == [0; 3]);
 }
 
@@ -89,7 +89,7 @@ fn survives_delays(place: fn(u64, u64) -> u64) {
         }
     });
     assert_eq!(rig.backlog(), (0..count).filter(|offset| due(*offset) > rig.now).count() as u64);
-    assert!(draining.records_read <= count / 10 + 1);
+    assert!(draining.records_read == count - rig.backlog());
     assert!([reading, restart, draining].iter().all(|work| work.peak_memory < 16 * MIB));
 }
 
@@ -178,15 +178,20 @@ fn many_consumers_with_many_keys_come_and_go() {
     assert!(rig.drain(&workers[0]).into_iter().eq(0..20 * consumers));
 }
 
+fn works_through_batches(kind: SubscriptionType) {
+    let (count, worker) = (size(20_000, 5_000_000), http("worker"));
+    let mut rig = Rig::new(of_type(kind));
+    rig.append(count, |offset| Entry { value_bytes: 100, ..Entry::keyed(offset as u32 % 4000) });
+    let work = measure(&mut rig, "draining", |rig| assert_eq!(rig.drain(&worker).len() as u64, count));
+    assert!(work.records_read == count && work.bytes_written < count as usize && work.peak_memory < MIB);
+}
+
 #[test]
-fn a_queue_with_batched_acks_reads_each_record_once_and_writes_under_a_byte_for_it() {
-    for kind in [Shared, KeyShared] {
-        let (count, worker) = (size(20_000, 5_000_000), http("worker"));
-        let mut rig = Rig::new(of_type(kind));
-        rig.append(count, |offset| Entry { value_bytes: 100, ..Entry::keyed(offset as u32 % 4000) });
-        let work = measure(&mut rig, &format!("{count} records, {kind}"), |rig| {
-            assert_eq!(rig.drain(&worker).len() as u64, count);
-        });
-        assert!(work.records_read == count && work.bytes_written < count as usize && work.peak_memory < MIB);
-    }
+fn a_shared_queue_reads_each_record_once_and_writes_under_a_byte_for_it() {
+    works_through_batches(Shared);
+}
+
+#[test]
+fn a_key_shared_queue_reads_each_record_once_and_writes_under_a_byte_for_it() {
+    works_through_batches(KeyShared);
 }

@@ -59,7 +59,6 @@ struct Run {
     session: [u64; 3],
     keys: u32,
     delayed_share: f64,
-    expired_below: u64,
 }
 
 impl Run {
@@ -91,7 +90,6 @@ impl Run {
             slow_receives: Vec::new(),
             slow_read: None,
             session: [1; 3],
-            expired_below: 0,
         }
     }
 

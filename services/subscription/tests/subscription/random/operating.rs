@@ -54,7 +54,7 @@ impl Run {
     pub(super) fn restart(&mut self) {
         self.rig.restart();
         self.model = self.durable.clone().restored(&self.model);
-        (self.slow_receives, self.slow_read, self.expired_below) = (Vec::new(), None, 0);
+        (self.slow_receives, self.slow_read) = (Vec::new(), None);
         self.pass(Duration::ZERO);
     }
 
@@ -91,7 +91,7 @@ impl Run {
         let (mut offsets, config) = (self.any_offsets(), self.model.config.clone());
         offsets.extend(self.stamps.iter().rev().map(|stamp| stamp.offset.0).nth(self.random.random_range(0..8)));
         offsets.retain(|offset| self.model.at(*offset).passes(&config));
-        let (alive_from, frontier) = (self.rig.log.offsets.start.max(self.expired_below), self.frontier());
+        let (alive_from, frontier) = (self.rig.log.offsets.start, self.frontier());
         let lost = self.rig.machine.revive(&offsets.iter().copied().map(Offset).collect::<Vec<_>>());
         let (alive, gone): (Vec<u64>, Vec<u64>) = offsets.iter().partition(|offset| **offset >= alive_from);
         assert_eq!(lost, gone.into_iter().map(Offset).collect::<Vec<_>>());
@@ -101,9 +101,8 @@ impl Run {
     pub(super) fn expire(&mut self) {
         let ttl = 4 * self.any_span();
         let time = self.rig.now.minus(ttl);
-        self.expired_below = self.rig.log.published_after(time);
         self.rig.expire(ttl);
-        self.model.expire(self.expired_below, time);
+        self.model.expire(self.rig.log.published_after(time), time);
     }
 
     pub(super) fn skip(&mut self) {
@@ -142,6 +141,6 @@ impl Run {
         let to = self.any_position();
         self.rig.seek(to);
         self.model.seek(to);
-        (self.stamps, self.expired_below) = (Vec::new(), 0);
+        self.stamps.clear();
     }
 }

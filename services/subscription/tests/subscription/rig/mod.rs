@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use esker_subscription::{
-    Bounds, Changes, CompiledFilter, ConsumerId, Machine, Order, Page, Progress, Visitor, Wanted,
+    Bounds, Changes, CompiledFilter, ConsumerId, Machine, Order, Page, Progress, Stored, Visitor, Wanted,
 };
 use esker_types::subscription::{Nack, Stamp, SubscriptionConfig, SubscriptionType};
 use esker_types::{Batch, Offset, Result, Timestamp};
@@ -129,9 +129,12 @@ impl Rig {
 
     /// Loses whatever has not been stored.
     pub fn restart(&mut self) {
-        let (config, stored) = (self.machine.config().clone(), self.rows.load().unwrap());
-        let filter = filter_of(&config);
-        self.machine = Machine::restore_within(self.bounds, config, filter, stored, self.now).unwrap();
+        let config = self.machine.config().clone();
+        let restore =
+            |stored| Machine::restore_within(self.bounds, config.clone(), filter_of(&config), stored, self.now);
+        // The old one goes first, so that the process's peak memory is that of one machine.
+        self.machine = restore(Stored::default()).unwrap();
+        self.machine = restore(self.rows.load().unwrap()).unwrap();
         self.step();
     }
 
