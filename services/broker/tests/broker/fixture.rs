@@ -8,21 +8,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use esker_broker::{Append, Node, NodeConfig};
-use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Offset, Position, Timestamp, TopicConfig};
+use esker_broker::{Append, Broker, Node, NodeConfig};
+use esker_types::subscription::{Ack, Backoff, Filter, Match, SubscriptionSettings, SubscriptionType};
+use esker_types::{
+    ColumnPolicy, ConfigChange, ErrorCode, Offset, Position, QuotaPolicy, Record, Retention, Timestamp, TopicConfig,
+};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 
-use crate::world::{drain, name, records, sequenced};
+use crate::backlogs::gauges::until_gauge;
+use crate::backlogs::quota::{hold_at, quota};
+use crate::backlogs::set;
+use crate::backlogs::ttl::ttl;
+use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, of_type, offsets};
+use crate::subscriptions::several_topics::{in_namespace, matching};
+use crate::world::{drain, name, numbered, records, sequenced, until};
 
 /// Far ahead, so that the stored idempotency key is still within its window.
 const WRITTEN_AT: Timestamp = Timestamp(4_000_000_000_000_000);
 
-async fn open(directory: &Path) -> Node {
+async fn open(directory: &Path, now: Timestamp) -> Node {
     let mut config = NodeConfig::new(directory);
     (config.settings.segment_size, config.settings.segment_age) = (200_000, Duration::from_secs(3600));
-    config.settings.clock = Arc::new(|| WRITTEN_AT);
+    config.settings.clock = Arc::new(move || now);
     Node::standalone(config).await.unwrap()
 }
 
@@ -34,9 +43,87 @@ fn untyped() -> TopicConfig {
     TopicConfig { columns: Some(ColumnPolicy::None), ..TopicConfig::default() }
 }
 
-async fn write(directory: &Path) {
-    let node = open(directory).await;
+fn job_topic() -> TopicConfig {
+    let retention = Retention { acknowledged: Some(true), ..Retention::default() };
+    TopicConfig { retention, ttl: ttl(24).ttl, ..quota(Some(100), Some(1 << 20), QuotaPolicy::Skip) }
+}
+
+fn workers() -> SubscriptionSettings {
+    SubscriptionSettings {
+        max_deliveries: Some(Some(2)),
+        dead_letter_topic: Some(Some(name("dead"))),
+        backoff: Some(Some(Backoff { min: Duration::from_secs(1), max: HOUR })),
+        ..of_type(SubscriptionType::Shared)
+    }
+}
+
+/// Leaves `jobs` with: 0 acknowledged, 1 in its second delivery, 2 acknowledged, 3 a dead letter that a quota holds
+/// up, 4 nacked for two hours, 5 delayed by three, 6 unseen, 7 acknowledged ahead.
+async fn write_subscriptions(broker: &Broker) {
+    set(broker, "dead", hold_at(1)).await;
+    Queue::on(broker, "dead", "operator").with(of_type(SubscriptionType::Exclusive)).await;
+    broker.append(&name("dead"), records(&["earlier"])).await.unwrap();
+    set(broker, "jobs", job_topic()).await;
+    let filter = Some(Some(Filter { key: Some(Match::Prefix("k".into())), headers: Vec::new() }));
+    in_namespace(broker, "audit").with(SubscriptionSettings { filter, ..matching("jo.*") }).await;
+    let queue = Queue::on(broker, "jobs", "workers").with(workers()).await;
+    broker.append(&name("jobs"), records(&numbered(0..5, 1))).await.unwrap();
+    let later = Record { key: Some(b"k"), deliver_at: Some(WRITTEN_AT.plus(3 * HOUR)), ..Record::of_value(b"5") };
+    broker.append(&name("jobs"), batch_of([later])).await.unwrap();
+    let got = queue.take("c", 10).await;
+    queue.ack(&[got[0].clone(), got[2].clone()]).await;
+    queue.nack(&got[4..], Some(2 * HOUR)).await;
+    queue.nack(&[got[1].clone(), got[3].clone()], Some(Duration::ZERO)).await;
+    queue.nack(&queue.take("c", 10).await[1..], None).await;
+    broker.append(&name("jobs"), records(&["6", "7"])).await.unwrap();
+    queue.0.ack(Ack::Offsets(vec![Offset(7)])).await.unwrap();
+}
+
+async fn check_subscriptions_as_written(directory: &Path) {
+    let node = open(directory, WRITTEN_AT).await;
     let broker = node.broker();
+    until_gauge(&node, "backlog", "jobs", "workers", Some(5)).await;
+    assert_eq!(broker.describe(&name("jobs")).await.unwrap().config, job_topic());
+    assert_eq!(broker.append(&name("dead"), records(&["held"])).await.unwrap_err().code, ErrorCode::Throttled);
+    let queue = Queue::on(&broker, "jobs", "workers");
+    let info = queue.0.describe().await.unwrap();
+    assert_eq!((info.stats.in_flight, info.stats.delayed, info.stats.counters.redeliveries), (1, 1, 2));
+    assert_eq!((info.config.backoff, &*info.consumers[0].name.to_string()), (workers().backoff.unwrap(), "c"));
+    assert_eq!(offsets(&queue.drain("other").await), [6]);
+    node.close().await;
+}
+
+async fn check_subscriptions_hours_later(directory: &Path) {
+    let node = open(directory, WRITTEN_AT.plus(4 * HOUR)).await;
+    let broker = node.broker();
+    let (queue, operator) = (Queue::on(&broker, "jobs", "workers"), Queue::on(&broker, "dead", "operator"));
+    let mut got = queue.gather("other", 2).await;
+    got.sort_by_key(|got| got.offset);
+    assert_eq!(counted(&got), [("4", 2), ("5", 1)]);
+    queue.ack(&got).await;
+    // The lease has timed out, in what was the last delivery.
+    let mut letters = Vec::new();
+    until(async || {
+        letters.extend(operator.drain("c").await.into_iter().map(|got| got.value));
+        letters.len() == 3
+    })
+    .await;
+    letters.sort();
+    assert_eq!(letters, ["1", "3", "earlier"]);
+    assert_eq!(offsets(&in_namespace(&broker, "audit").drain("c").await), [5]);
+    queue.until_backlog(0).await;
+    node.close().await;
+    drop((queue, operator, broker));
+
+    let node = open(directory, WRITTEN_AT.plus(5 * HOUR)).await;
+    until(async || node.broker().describe(&name("jobs")).await.unwrap().start_offset == Offset(8)).await;
+    node.close().await;
+}
+
+async fn write(directory: &Path) {
+    let node = open(directory, WRITTEN_AT).await;
+    let broker = node.broker();
+    write_subscriptions(&broker).await;
     broker.configure(&name("shared"), ConfigChange::Replace(untyped())).await.unwrap();
     broker.append(&name("shared"), keyed()).await.unwrap();
     broker.append(&name("both"), sequenced("p", 0, &[r#"{"tier":"cold"}"#])).await.unwrap();
@@ -48,7 +135,7 @@ async fn write(directory: &Path) {
 }
 
 async fn check(directory: &Path) {
-    let node = open(directory).await;
+    let node = open(directory, WRITTEN_AT).await;
     let broker = node.broker();
     let read = async |topic| drain(&mut broker.cursor(&name(topic), Position::Earliest, None).await?).await;
     assert_eq!(read("both").await.unwrap(), [r#"{"tier":"cold"}"#, r#"{"tier":"hot"}"#]);
@@ -100,5 +187,7 @@ async fn every_stored_data_directory_still_opens_whole() {
         let directory = tempfile::tempdir().unwrap();
         copy_tree(&fixture, directory.path(), unpack);
         check(directory.path()).await;
+        check_subscriptions_as_written(directory.path()).await;
+        check_subscriptions_hours_later(directory.path()).await;
     }
 }

@@ -1,6 +1,7 @@
 //! The broker through its public interface, on a simulated disk and a bucket that can be made to fail.
 
 mod appends;
+mod backlogs;
 mod bucket;
 mod cluster;
 mod disk;

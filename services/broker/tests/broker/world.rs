@@ -143,12 +143,16 @@ impl Drop for World {
     }
 }
 
-pub fn metric_of(node: &Node, metric: &str) -> u64 {
+pub fn metrics_page(node: &Node) -> String {
     let mut registry = prometheus_client::registry::Registry::default();
     node.register_metrics(&mut registry);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry).unwrap();
-    text.lines().find_map(|line| line.strip_prefix(metric)?.strip_prefix(' ')?.parse().ok()).unwrap()
+    text
+}
+
+pub fn metric_of(node: &Node, metric: &str) -> u64 {
+    metrics_page(node).lines().find_map(|line| line.strip_prefix(metric)?.strip_prefix(' ')?.parse().ok()).unwrap()
 }
 
 pub fn name(topic: &str) -> TopicName {

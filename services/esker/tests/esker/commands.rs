@@ -57,6 +57,10 @@ impl Site {
         Self { server: ServerProcess::start(command).await.unwrap(), directory }
     }
 
+    pub fn url(&self) -> &str {
+        self.server.url()
+    }
+
     pub fn write(&self, name: &str, text: &str) {
         std::fs::write(self.directory.path().join(name), text).unwrap();
     }

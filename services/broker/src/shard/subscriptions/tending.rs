@@ -67,11 +67,8 @@ impl Live {
             };
             let must_sweep = swept_below < details.generation;
             // Only a seek that is durable leaves rows to sweep. A failure here is met again by the next request.
-            if (has_changes || must_sweep)
-                && self.store(shard).await.is_ok()
-                && must_sweep
-                && shard.sweep(details.earlier_generations()).await.is_ok()
-            {
+            let is_stored = (has_changes || must_sweep) && self.store(shard).await.is_ok();
+            if is_stored && must_sweep && shard.sweep(details.earlier_generations()).await.is_ok() {
                 swept_below = details.generation;
             }
         }

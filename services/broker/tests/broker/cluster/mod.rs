@@ -1,5 +1,6 @@
 //! Several nodes in one process, over loopback, each on a runtime that can be stopped dead.
 
+mod backlogs;
 mod failover;
 mod nodes;
 mod operations;
