@@ -155,16 +155,24 @@ impl Leases {
         let handout = self.handouts.get_mut(&lease.slot)?;
         handout.offsets.remove(offset);
         let consumer = handout.consumer;
-        if handout.deadline.is_some() {
-            if handout.offsets.is_empty() {
-                self.close(lease.slot);
-            } else if rewrite {
-                self.changed.insert(lease.slot);
-            } else {
-                self.outdated.insert(lease.slot);
-            }
-        }
+        self.note_end(lease.slot, rewrite);
         Some((lease, consumer))
+    }
+
+    /// As [`Self::end`], for acknowledged records that are all in this handout.
+    pub(crate) fn end_run(&mut self, slot: u32, run: Range<u64>) {
+        self.by_offset.extract_if(run.clone(), |_, _| true).for_each(drop);
+        self.handouts.get_mut(&slot).into_iter().for_each(|handout| _ = handout.offsets.remove_range(run.clone()));
+        self.note_end(slot, false);
+    }
+
+    fn note_end(&mut self, slot: u32, rewrite: bool) {
+        match self.handouts.get(&slot).filter(|handout| handout.deadline.is_some()) {
+            Some(handout) if handout.offsets.is_empty() => self.close(slot),
+            Some(_) if rewrite => self.rewrite(slot),
+            Some(_) => _ = self.outdated.insert(slot),
+            None => {}
+        }
     }
 
     /// For a handout without leases.

@@ -188,6 +188,14 @@ impl Ledger {
         was_open
     }
 
+    /// As [`Self::settle`], for records that are all among the `plain` ones, and none of them dead.
+    pub(crate) fn settle_run(&mut self, run: Range<u64>) {
+        self.changed.extend(run.start / CHUNK..run.end.div_ceil(CHUNK));
+        self.plain.remove_range(run.clone());
+        self.delivered.remove_range(run.clone());
+        self.retries.extract_if(run, |_, _| true).for_each(drop);
+    }
+
     fn touch(&mut self, offset: u64) {
         if self.last_changed.replace(offset / CHUNK) != Some(offset / CHUNK) {
             self.changed.insert(offset / CHUNK);

@@ -1,5 +1,6 @@
 //! The machine's state, and what new settings, a seek and time do to it.
 
+mod acking;
 mod attendance;
 mod dispatch;
 mod reading;

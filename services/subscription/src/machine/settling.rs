@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use esker_types::subscription::{Nack, Stamp};
 use esker_types::{Error, ErrorCode, Offset, Result};
-use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
 use super::Machine;
 use crate::consumers::ConsumerId;
 use crate::leases::Handout;
-use crate::ledger::within;
 use crate::queue::Traits;
 
 /// Why a record in flight comes back.
@@ -38,14 +36,14 @@ pub struct DeadLetter {
 }
 
 impl Machine {
-    fn check_exist(&self, offsets: impl IntoIterator<Item = Offset>) -> Result<()> {
+    pub(super) fn check_exist(&self, offsets: impl IntoIterator<Item = Offset>) -> Result<()> {
         let Some(Offset(offset)) = offsets.into_iter().find(|offset| offset.0 >= self.topic.end) else { return Ok(()) };
         let message = format!("there is no record at offset {offset}: the topic ends at {}", self.topic.end);
         Err(Error::new(ErrorCode::OffsetOutOfRange, message).with("end_offset", self.topic.end))
     }
 
     /// The handout's slot and consumer, if this very delivery is in flight.
-    fn holder_of(&self, stamp: &Stamp) -> Option<(u32, ConsumerId)> {
+    pub(super) fn holder_of(&self, stamp: &Stamp) -> Option<(u32, ConsumerId)> {
         let (slot, handout) = self.leases.handout_of(stamp.offset.0)?;
         let deliveries = self.ledger.deliveries(stamp.offset.0);
         // No count is kept of a record that a late ack has settled.
@@ -54,7 +52,7 @@ impl Machine {
     }
 
     /// Hears the consumers that hold these deliveries, and gives those that are not in flight.
-    fn hear_holders(&mut self, stamps: &[Stamp]) -> Result<Vec<Stamp>> {
+    pub(super) fn hear_holders(&mut self, stamps: &[Stamp]) -> Result<Vec<Stamp>> {
         self.check_exist(stamps.iter().map(|stamp| stamp.offset))?;
         let (mut stale, mut heard) = (Vec::new(), None);
         for stamp in stamps {
@@ -65,54 +63,6 @@ impl Machine {
             }
         }
         Ok(stale)
-    }
-
-    /// An ack that comes after its timeout still counts: the work is done.
-    pub fn ack(&mut self, stamps: &[Stamp]) -> Result<()> {
-        let late = !self.hear_holders(stamps)?.is_empty();
-        for stamp in stamps {
-            let offset = stamp.offset.0;
-            // The key stays with whoever has the record now, who may be working on it.
-            let lingers = late && self.is_keyed() && self.holder_of(stamp).is_none();
-            let was_open = match lingers.then(|| self.leases.handout_of(offset)).flatten() {
-                Some((slot, Handout { deadline: Some(_), .. })) => {
-                    self.leases.rewrite(slot);
-                    self.close(offset)
-                }
-                _ => self.settle(offset),
-            };
-            self.counters.acked += u64::from(was_open);
-        }
-        Ok(())
-    }
-
-    pub fn ack_offsets(&mut self, offsets: &[Offset]) -> Result<()> {
-        self.check_exist(offsets.iter().copied())?;
-        for offset in offsets {
-            self.counters.acked += u64::from(self.settle(offset.0));
-        }
-        Ok(())
-    }
-
-    /// Leaves out what the consumer cannot have meant: dead letters, and the delayed records that it has read and
-    /// not delivered.
-    pub fn ack_through(&mut self, last: Offset) -> Result<()> {
-        if !self.config.kind.has_one_active_consumer() {
-            return Err(Error::invalid(format!(
-                "a {} subscription takes no cumulative ack, which would cover other consumers' records",
-                self.config.kind
-            )));
-        }
-        self.check_exist([last])?;
-        let mut covered: RoaringTreemap = within(self.ledger.plain(), 0..last.0 + 1).collect();
-        covered.extend(within(self.ledger.delivered(), 0..last.0 + 1));
-        for offset in covered {
-            if !self.ledger.dead().contains_key(&offset) {
-                self.counters.acked += u64::from(self.settle(offset));
-            }
-        }
-        self.counters.acked += self.ledger.pass(last.0 + 1);
-        Ok(())
     }
 
     /// Gives the deliveries that were no longer in flight, and so are left alone.
@@ -197,7 +147,7 @@ impl Machine {
         was_open
     }
 
-    fn close(&mut self, offset: u64) -> bool {
+    pub(super) fn close(&mut self, offset: u64) -> bool {
         self.delays.forget(offset);
         self.ledger.settle(offset)
     }

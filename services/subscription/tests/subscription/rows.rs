@@ -31,7 +31,7 @@ fn all(rows: &mut Rows) -> Vec<&mut Vec<u8>> {
 #[test]
 fn the_bytes_of_rows_never_change() {
     let hex = |row: &mut Vec<u8>| row.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-    let progress = "08000601030108020300000201";
+    let progress = "0800060103010108020300000201";
     let chunk = "000600010101010302090102070106000101010102020002000201018080ffe6e8cab20601046e61636b020001";
     let handouts = ["00030177000101808e92a6e5c5b20602030200", "01030177000202808e92a6e5c5b2060401010301020101"];
     let page = "0001018080ffe6e8cab2060e";

@@ -124,6 +124,14 @@ impl Run {
         let in_flight: Vec<Stamp> = self.model.leases().map(|lease| lease.stamp).collect();
         let recent = &self.stamps[self.stamps.len().saturating_sub(30)..];
         let (count, stale_share) = (self.random.random_range(1..8), [0.0, 0.0, 0.5][self.random.random_range(0..3)]);
+        if self.random.random_bool(0.3) {
+            return in_flight
+                .iter()
+                .skip(self.random.random_range(0..=in_flight.len() / 2))
+                .take(count)
+                .copied()
+                .collect();
+        }
         let pick = |_| {
             let from = if self.random.random_bool(stale_share) { recent } else { &in_flight };
             from.get(self.random.random_range(0..from.len().max(1))).copied()
