@@ -170,7 +170,10 @@ async fn a_skip_or_a_redrive_whose_answer_is_lost_is_not_done_twice() {
     assert_eq!(seen(&held), [(2, 1), (3, 1), (4, 1)]);
 
     consumer.nack(&held, Nack { delay: None, reason: Some("no".into()) }).await.unwrap();
-    let all_dead = async || Ok(anyhow::ensure!(subscription.describe().await?.stats.counters.dead_lettered == 3));
+    let all_dead = async || {
+        anyhow::ensure!(subscription.describe().await?.stats.counters.dead_lettered == 3);
+        Ok(())
+    };
     wait_until("they are dead letters", all_dead).await.unwrap();
     queue.detour.lose_next("/redrive");
     assert_eq!(subscription.redrive(Some(1)).await.unwrap_err().code, ErrorCode::OutcomeUnknown);

@@ -93,7 +93,8 @@ async fn a_waiting_consumer_gets_new_records_excludes_another_and_ends_cleanly()
     let mut consumer = site.spawn("consume t -s s --type exclusive --from latest --consumer first");
     let joined = async || {
         let listed = site.run("subscription list t --output json").await.done();
-        Ok(ensure!(listed.contains("\"first\"")))
+        ensure!(listed.contains("\"first\""));
+        Ok(())
     };
     wait_until("it has joined", joined).await.unwrap();
     site.run("consume t -s s").await.assert_ends(1, &["first"]);

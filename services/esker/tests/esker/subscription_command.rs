@@ -64,7 +64,10 @@ async fn seek_skip_and_redrive_decide_what_comes_next() {
     let consumer = site.server.client().unwrap().subscription(name).consumer();
     let held = consumer.receive(Receive { wait: std::time::Duration::from_secs(100), ..Receive::default() }).await;
     consumer.nack(held.unwrap(), Default::default()).await.unwrap();
-    let all_dead = async || Ok(ensure!(figures(&site, "t s", ["dead_lettered"]).await == [2]));
+    let all_dead = async || {
+        ensure!(figures(&site, "t s", ["dead_lettered"]).await == [2]);
+        Ok(())
+    };
     wait_until("they are dead letters", all_dead).await.unwrap();
     assert_eq!(site.run("read dead").await.done(), "d\ne\n");
     site.run("subscription redrive t s --limit 1").await.assert_ends(0, &["Sent 1 dead letter "]);
