@@ -1,7 +1,8 @@
 use esker_subscription::Bounds;
+use esker_types::Offset;
 use esker_types::subscription::SubscriptionType::{Exclusive, Shared};
 
-use crate::rig::{DAY, Entry, Rig, SECOND, START, http, of_type};
+use crate::rig::{DAY, Entry, Fetched, Rig, SECOND, START, http, of_type};
 
 /// With 200 records. Most of the delayed ones are in pages that are not in memory.
 fn with_delays(entry_at: impl Fn(u64) -> Entry + Copy + 'static) -> Rig {
@@ -66,4 +67,19 @@ fn a_subscription_over_its_memory_budget_still_delivers_one_read_at_a_time() {
     rig.ack(&first);
     rig.wait(DAY);
     assert_eq!(rig.drain(&http("worker")).len(), 20);
+}
+
+#[test]
+fn pages_that_are_written_while_others_are_being_read_are_not_missed() {
+    let mut rig = with_delays(|_| Entry::due(START.plus(DAY)));
+    rig.pages_per_read = 1000;
+    rig.wait(DAY);
+    let wanted = rig.machine.wanted(true).unwrap();
+    let pages = rig.fetch(wanted);
+    rig.append(100, |_| Entry::due(START.plus(2 * DAY)));
+    rig.tell(Fetched::Records(Offset(200)..Offset(300), rig.log.read(200..300)));
+    rig.store();
+    rig.tell(pages);
+    rig.wait(DAY);
+    assert_eq!(rig.drain(&http("worker")).len(), 300);
 }

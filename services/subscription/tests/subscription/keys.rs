@@ -72,3 +72,29 @@ fn a_late_ack_leaves_the_key_with_whoever_has_the_record_now_even_across_a_resta
     rig.ack(&again);
     assert_eq!(rig.drain(&http("second")), [1]);
 }
+
+#[test]
+fn after_a_restart_no_key_moves_before_all_records_in_flight_have_been_read() {
+    let mut rig = Rig::new(of_type(KeyShared));
+    rig.append(3, |offset| Entry::keyed(u32::from(offset > 0)));
+    let held = rig.receive(&http("holder"), 3);
+    rig.nack(&held[1..2], Duration::ZERO);
+    rig.records_per_read = 2;
+    for number in 0..10 {
+        rig.restart();
+        assert_eq!(rig.receive(&http(&format!("newcomer-{number}")), 1), []);
+    }
+    assert_eq!(offsets(&rig.receive(&http("holder"), 3)), [1]);
+}
+
+#[test]
+fn a_late_ack_takes_its_record_out_of_a_receive_that_is_still_gathering() {
+    let mut rig = Rig::new(of_type(KeyShared));
+    rig.append(2, |_| Entry::keyed(7));
+    let late = rig.receive(&http("slow"), 1);
+    rig.wait(30 * SECOND);
+    let mut visit = rig.begin(&http("second"), 10, usize::MAX, u64::MAX).unwrap();
+    rig.gather(&mut visit);
+    rig.ack(&late);
+    assert_eq!(offsets(&rig.answer(&visit)), [1]);
+}
