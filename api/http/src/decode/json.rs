@@ -6,6 +6,7 @@ use std::ops::Deref;
 pub(crate) use esker_client::wire::Object;
 use esker_types::{Error, Result};
 use serde::Deserialize;
+use serde_json::Deserializer;
 use serde_json::error::Category;
 
 use crate::failure::shortened;
@@ -45,19 +46,18 @@ pub(crate) fn object<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
 
 /// As [`object`], but an error also names its field. That takes a second pass, so this is not for records.
 pub(crate) fn document<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
-    object(body).or_else(|error| {
-        let mut parser = serde_json::Deserializer::from_str(text(body)?);
-        let located = serde_path_to_error::deserialize::<_, Object<T>>(&mut parser).err();
-        let path = located.filter(|located| located.inner().is_data()).map(|located| located.path().to_string());
-        let is_news = |path: &String| {
-            let field = path.rsplit('.').next().unwrap_or_default();
-            !field.is_empty()
-                && ![format!("`{field}`"), format!(": {field}:")].iter().any(|it| error.message.contains(it))
-        };
-        Err(match path.filter(is_news) {
-            Some(path) => error.at(shortened(&path, 64).escape_debug()),
-            None => error,
-        })
+    let text = text(body)?;
+    serde_json::from_str(text).map(|Object(object)| object).map_err(|cause| {
+        let mut error = explain(&cause);
+        if cause.is_data()
+            && let Err(located) = serde_path_to_error::deserialize::<_, Object<T>>(&mut Deserializer::from_str(text))
+            && let Some(field) = located.path().iter().next_back()
+            && !error.message.contains(&format!("`{field}`"))
+            && !error.message.starts_with(&field.to_string())
+        {
+            error = error.at(shortened(&located.path().to_string(), 64).escape_debug());
+        }
+        on_line(error, cause.line().max(1))
     })
 }
 

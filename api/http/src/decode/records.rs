@@ -64,7 +64,7 @@ pub(crate) struct NewRecord<'a> {
     header_list: Option<HeaderArray>,
     #[schema(value_type = Option<String>, format = DateTime)]
     event_time: Option<Text<'a>>,
-    /// No subscription delivers the record before this time. Reads and SQL show it at once.
+    /// No subscription delivers the record before this time. Reads and SQL do not wait.
     #[schema(value_type = Option<String>, format = DateTime)]
     deliver_at: Option<Text<'a>>,
 }

@@ -63,8 +63,13 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
 
 async fn unknown_route(uri: Uri) -> Failure {
     let path = quoted(uri.path());
-    let advice = "a topic is at /v1/topics/TENANT/NAMESPACE/TOPIC, and /openapi.json lists every route";
-    Error::not_found(format!("there is no route {path}: {advice}")).into()
+    let advice = if uri.path().contains("/subscription") {
+        "a subscription is at /v1/topics/TENANT/NAMESPACE/TOPIC/subscriptions/NAME, \
+         its WebSocket at …/TOPIC/ws?subscription=NAME"
+    } else {
+        "a topic is at /v1/topics/TENANT/NAMESPACE/TOPIC"
+    };
+    Error::not_found(format!("there is no route {path}: {advice}, and /openapi.json lists every route")).into()
 }
 
 async fn wrong_method(method: Method) -> Failure {

@@ -59,13 +59,13 @@ impl ReceiveRequest {
 
 /// Exactly one of the three.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct AckRequest<'a> {
-    #[serde(borrow, deserialize_with = "some_ack_ids", skip_serializing_if = "Option::is_none")]
+    #[serde(default, borrow, deserialize_with = "some_ack_ids", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<String>>)]
     pub ack_ids: Option<Vec<Cow<'a, str>>>,
     /// Only on a single topic.
-    #[serde(deserialize_with = "some_offsets", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "some_offsets", skip_serializing_if = "Option::is_none")]
     pub offsets: Option<Vec<u64>>,
     /// Every record up to and including this offset. Only on a single topic, and not on the shared types.
     #[serde(skip_serializing_if = "Option::is_none")]

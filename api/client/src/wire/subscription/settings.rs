@@ -29,10 +29,10 @@ impl<'de> Deserialize<'de> for SubscriptionKind {
 /// A subscription's settings. One that is left out takes its default on `PUT` and stays as it is on `PATCH`. Null
 /// switches off one that is off by default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(deny_unknown_fields)]
 pub struct SubscriptionBody {
     /// `shared` by default.
-    #[serde(rename = "type", deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(default, rename = "type", deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub kind: Option<SubscriptionKind>,
     /// Where a new subscription starts, `earliest` by default. It never moves one that exists.
@@ -40,27 +40,27 @@ pub struct SubscriptionBody {
     #[schema(value_type = Option<String>, example = "earliest")]
     pub from: Option<PositionField>,
     /// How long a record stays in flight without an ack, `30s` by default.
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = String, example = "30s")]
     pub ack_timeout: Option<DurationField>,
     /// The silence after which a consumer without a connection gets no further records, `15s` by default.
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = String, example = "15s")]
     pub consumer_timeout: Option<DurationField>,
     /// After so many deliveries a record goes to the dead-letter topic.
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub max_deliveries: Option<Option<u32>>,
     /// `TENANT/NAMESPACE/NAME`, or a name in the subscription's namespace. `NAME-SUBSCRIPTION-DLQ` by default.
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub dead_letter_topic: Option<Option<String>>,
-    #[serde(deserialize_with = "given_object", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given_object", skip_serializing_if = "Option::is_none")]
     pub backoff: Option<Option<BackoffSettings>>,
     /// On a key-shared subscription, the most records of one key in flight.
-    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub max_per_key: Option<Option<u32>>,
-    #[serde(deserialize_with = "given_object", skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given_object", skip_serializing_if = "Option::is_none")]
     pub filter: Option<Option<FilterSettings>>,
     /// For a namespace's subscription: the names of its topics.
     #[serde(skip_serializing_if = "Option::is_none")]

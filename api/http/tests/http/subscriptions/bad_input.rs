@@ -9,7 +9,7 @@ fn raw(node: &Node, method: Method, path: &str, body: &str) -> RequestBuilder {
 const BAD_SETTINGS: [(&str, &str); 24] = [
     (r#"{"filter":{"key":{"regex":"("}}}"#, "regex"),
     (r#"{"filter":{"headers":{"a":{"regex":"a{99999}{99999}"}}}}"#, "regex"),
-    (r#"{"filter":{"key":{"prefix":"a","regex":"b"}}}"#, "filter.key: line 1: a match is"),
+    (r#"{"filter":{"key":{"prefix":"a","regex":"b"}}}"#, "line 1: filter.key: a match is"),
     (r#"{"filter":{"key":7}}"#, "a match is"),
     (r#"{"filter":{"key":[]}}"#, "empty list"),
     (r#"{"filter":{"value":"a"}}"#, "unknown field `value`"),
@@ -17,7 +17,7 @@ const BAD_SETTINGS: [(&str, &str); 24] = [
     (r#"{"filter":["a"]}"#, "expected an object"),
     (r#"{"type":"fanout"}"#, "not a subscription type"),
     (r#"{"type":null}"#, "expected exclusive, failover"),
-    (r#"{"ack_timeout":30}"#, "ack_timeout: line 1: \"30\" is not a duration"),
+    (r#"{"ack_timeout":30}"#, "ack_timeout: \"30\" is not a duration"),
     (r#"{"ack_timeout":"0s"}"#, "ack_timeout must be from"),
     (r#"{"ack_timeout":"99999999999y"}"#, "ack_timeout"),
     (r#"{"max_deliveries":0}"#, "at least 1"),
@@ -146,7 +146,7 @@ async fn a_bad_request_names_its_cause_and_changes_nothing() {
     for (verb, body, cause) in [
         ("receive", r#"{"max":0}"#, "max must be from 1"),
         ("receive", r#"{"max":100001}"#, "max must be from 1"),
-        ("receive", r#"{"max":1e40}"#, "max: line 1: invalid type"),
+        ("receive", r#"{"max":1e40}"#, "max: invalid type"),
         ("receive", r#"{"max":-1}"#, "not negative"),
         ("receive", r#"{"max_bytes":"1TiB"}"#, "max_bytes must be from 1"),
         ("receive", r#"{"wait":"6m"}"#, "wait may be 5m at most"),

@@ -1,4 +1,6 @@
 use arrow::array::AsArray;
+use futures::FutureExt;
+use tokio::task::coop::unconstrained;
 use tokio_tungstenite::tungstenite;
 
 use super::*;
@@ -125,6 +127,19 @@ async fn a_backlog_arrives_once_and_in_order_while_each_record_is_acked() {
         }
     }
     assert_eq!(node.figures(["backlog", "delivered"]).await, [0, 3000]);
+}
+
+#[tokio::test]
+async fn acks_get_through_while_appends_hold_all_memory() {
+    let node = Node::with_queue(2000, json!({})).await;
+    let over_http = node.receive("c", 1000).await;
+    let mut socket = node.socket("subscription=s").await;
+    let over_socket = socket.records(1000).await;
+    let broker = node.standalone.broker();
+    let _all_memory = Vec::from_iter(std::iter::from_fn(|| unconstrained(broker.reserve(1)).now_or_never()?.ok()));
+    ok(node.post("ack", acking(&over_http))).await;
+    assert_eq!(socket.ask("ack", acking(&over_socket)).await["type"], "acked");
+    assert_eq!(node.figures(["backlog"]).await, [0]);
 }
 
 #[tokio::test]
