@@ -5,12 +5,14 @@ use std::ops::Range;
 use bytes::Bytes;
 use esker_subscription::{Chunk, DeadLetter, HandoutRow, Page, PageKey, Progress};
 use esker_types::subscription::{Scope, SubscriptionConfig, SubscriptionName, SubscriptionRef};
-use esker_types::{Namespace, Position, Slot, Timestamp, TopicName};
+use esker_types::{Namespace, Position, Result, Slot, Timestamp, TopicName};
 use serde::{Deserialize, Serialize};
 
 use super::partition_rows::Revision;
 use super::row::{Key, KeyRange, Row};
 use super::rows::TopicRef;
+
+const REDRIVE_PREFIX: &str = "redrive-";
 
 /// Which of a topic's subscriptions. The topic and its namespace can each have one of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,6 +24,17 @@ pub(crate) struct Member {
 impl Member {
     pub(crate) fn of(subscription: &SubscriptionRef) -> Self {
         Self { name: subscription.name.clone(), of_namespace: matches!(subscription.scope, Scope::Namespace(_)) }
+    }
+
+    /// On a dead-letter topic, it keeps how far `of` has been redriven.
+    pub(crate) fn redrive_reader(of: &SubscriptionRef) -> Result<Self> {
+        let hash = twox_hash::XxHash64::oneshot(0, format!("{}/{}", of.scope, of.name).as_bytes());
+        Ok(Self { name: format!("{REDRIVE_PREFIX}{hash:016x}").parse()?, of_namespace: false })
+    }
+
+    pub(crate) fn is_redrive_reader(&self) -> bool {
+        let hash = self.name.as_str().strip_prefix(REDRIVE_PREFIX);
+        hash.is_some_and(|hash| hash.len() == 16 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
     }
 
     /// Unique within a topic.

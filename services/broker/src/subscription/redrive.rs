@@ -9,7 +9,7 @@ use std::time::Duration;
 use esker_subscription::REDRIVEN_FOR;
 use esker_types::subscription::{
     Ack, AckIds, ChangeMode, ConsumerName, Delivered, Filter, Match, MemberInfo, Receive, Stamp, SubscriptionChange,
-    SubscriptionRef, SubscriptionSettings,
+    SubscriptionSettings,
 };
 use esker_types::{
     BatchBuilder, Error, ErrorCode, HeaderList, Offset, Record, Result, StoredRecord, TopicInfo, TopicName,
@@ -18,6 +18,7 @@ use esker_types::{
 use super::places::{Place, Places};
 use super::{Session, Subscription};
 use crate::shard::{OriginHeaders, is_origin_header};
+use crate::state::subscription_rows::Member;
 use crate::{Append, calls};
 
 const LETTERS_PER_STEP: u64 = 1000;
@@ -35,11 +36,7 @@ fn origin<'a>(letter: &Record<'a>) -> Option<(&'a str, &'a str, Offset)> {
 
 impl Subscription {
     pub(super) fn redrive_reader(&self, dead_letter_topic: TopicName) -> Result<Self> {
-        let name = format!(
-            "redrive-{:016x}",
-            twox_hash::XxHash64::oneshot(0, format!("{}/{}", self.of.scope, self.of.name).as_bytes())
-        );
-        Ok(self.broker.subscription(SubscriptionRef::on_topic(dead_letter_topic, name.parse()?)))
+        Ok(self.broker.subscription(Member::redrive_reader(&self.of)?.on(&dead_letter_topic)))
     }
 
     /// Sends back up to `limit` of the dead letters that no earlier call has, with their delivery counts at zero.

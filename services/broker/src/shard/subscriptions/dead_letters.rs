@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use esker_subscription::{DeadLetter, REDRIVEN_FOR};
 use esker_types::{Batch, BatchBuilder, ErrorCode, HeaderList, Offset, Record, Result, StoredRecord, limits};
+use tokio::time::Instant;
 
 use super::live::{Live, State};
 use crate::Append;
@@ -16,6 +17,7 @@ use crate::state::subscription_rows::Burial;
 const LETTERS_PER_MOVE: usize = 1000;
 const BYTES_PER_MOVE: usize = 4 * limits::MIB;
 const RETRY: Duration = Duration::from_secs(1);
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// What a dead letter says of where it came from, and why.
 pub(crate) struct OriginHeaders;
@@ -42,12 +44,14 @@ impl Live {
     }
 
     pub(super) async fn move_dead_letters(&self, shard: &Shard) {
+        let mut warned_at: Option<Instant> = None;
         loop {
             match self.move_some(shard).await {
                 Ok(true) => {}
                 Ok(false) => self.dead_letters_wakeup.notified().await,
                 Err(error) => {
-                    if !is_moving(&error) {
+                    if !is_moving(&error) && warned_at.is_none_or(|at| at.elapsed() > WARN_EVERY) {
+                        warned_at = Some(Instant::now());
                         let subscription = self.address.member.on(&self.address.name);
                         tracing::warn!(%subscription, %error, "moving dead letters failed and will be repeated");
                     }

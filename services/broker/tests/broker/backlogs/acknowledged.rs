@@ -108,6 +108,22 @@ async fn a_delayed_record_and_a_dead_letter_on_its_way_are_kept() {
 }
 
 #[tokio::test]
+async fn a_redrive_neither_removes_letters_nor_holds_their_topic() {
+    let world = World::new().await;
+    set(&world.broker(), "dead", TopicConfig { retention: pure_queue().retention, ..hold_at(1) }).await;
+    world.append("t", &["a"]).await;
+    let queue = world.queue().with(one_try()).await;
+    queue.nack(&queue.take("c", 1).await, None).await;
+    queue.until_backlog(0).await;
+    assert_eq!(queue.0.redrive(None).await, Ok(1));
+    for letter in ["of another", "and more"] {
+        world.append("dead", &[letter]).await;
+    }
+    until_looked_at(&world).await;
+    assert_eq!(world.read("dead").await, ["a", "of another", "and more"]);
+}
+
+#[tokio::test]
 async fn idle_subscriptions_that_are_older_than_a_topic_or_partition_hold_its_records() {
     let world = World::new().await;
     let broker = world.broker();

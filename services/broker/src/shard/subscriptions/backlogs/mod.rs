@@ -96,7 +96,9 @@ impl Shard {
             let standing = self.inspect(|memory| memory.get(&head.topic.standing(id))).await?;
             Ok(standing.map(|standing| Backlog::new(member, &standing.progress, head.start_offset..head.end_offset)))
         };
-        let listed = self.all_rows(Listed::of_topic(head.topic)).await?;
+        let mut listed = self.all_rows(Listed::of_topic(head.topic)).await?;
+        // One would hold a quota for ever, and let retention take the letters of others, which it passes over.
+        listed.retain(|listed| !listed.member.is_redrive_reader());
         let found = stream::iter(listed).map(stored).buffered(SUBSCRIPTIONS_AT_ONCE);
         found.try_filter_map(|backlog| std::future::ready(Ok(backlog))).try_collect().await
     }
