@@ -16,4 +16,4 @@ pub use cluster::{ClusterNode, LocalCluster};
 pub use producers::AuditedProducers;
 pub use server::{ServerCommand, ServerProcess};
 pub use wait::wait_until;
-pub use workload::{Dedup, ProducerPlan, Tally, Workload, create_topic_in};
+pub use workload::{ConsumerPlan, Dedup, ProducerPlan, QueueTally, Tally, Workload, create_topic_in};

@@ -1,6 +1,8 @@
-//! Producers and following readers that run in the background, and write down all that they see.
+//! Producers, following readers and consumers that run in the background, and write down all that they see.
 
+mod consumer;
 mod producer;
+mod queues;
 mod reader;
 
 use std::collections::BTreeMap;
@@ -8,14 +10,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use esker_client::{Client, ReadOptions};
+use esker_client::{Client, ReadOptions, SubscriptionRef};
 use esker_types::{ConfigChange, Namespace, Offset, TopicConfig, TopicName};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+pub use self::consumer::ConsumerPlan;
 use self::producer::Producer;
 pub use self::producer::{Dedup, ProducerPlan};
+use self::queues::QueueNotes;
+pub use self::queues::QueueTally;
 use crate::history::{History, Outcome, RecordId, Request};
 use crate::wait_until;
 
@@ -35,6 +40,7 @@ struct Shared {
 struct Notes {
     histories: BTreeMap<TopicName, History>,
     producers: Vec<ProducerNotes>,
+    queues: BTreeMap<SubscriptionRef, QueueNotes>,
     holding: bool,
     /// The first answer that no fault excuses.
     failure: Option<String>,
@@ -161,7 +167,7 @@ impl Workload {
         self.shared.notes.lock().holding = false;
     }
 
-    /// Holds the producers, reads each topic through `client`, and checks its history against that.
+    /// Holds the producers, reads each topic through `client`, and checks its history and its subscriptions' against that.
     pub async fn check(&self, client: &Client) -> Result<Tally> {
         self.hold().await?;
         self.readers_catch_up().await?;
@@ -173,6 +179,7 @@ impl Workload {
             }
             history.check(&log).with_context(|| format!("the history of {topic} is wrong"))?;
         }
+        self.check_queues(client).await?;
         Ok(self.tally())
     }
 

@@ -12,6 +12,8 @@ use super::{Shared, value_of};
 use crate::history::{Outcome, RecordId, Request};
 
 const POLL: Duration = Duration::from_millis(20);
+/// So few that a key-shared subscription nearly always has a record waiting behind another.
+const KEYS: [Option<&str>; 7] = [Some("a"), Some("b"), Some("a"), Some("c"), Some("d"), Some("e"), None];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dedup {
@@ -117,8 +119,9 @@ impl Producer {
     async fn send(&mut self, first: RecordId, count: u64) -> Result<Result<Appended, Error>> {
         let mut batch = BatchBuilder::with_capacity(0);
         for number in first.number..first.number + count {
-            batch
-                .push(&Record::of_value(value_of(RecordId { number, ..first }, self.plan.padding_bytes).as_bytes()))?;
+            let value = value_of(RecordId { number, ..first }, self.plan.padding_bytes);
+            let key = KEYS[number as usize % KEYS.len()].map(str::as_bytes);
+            batch.push(&Record { key, ..Record::of_value(value.as_bytes()) })?;
         }
         let (batch, mut options) = (batch.finish(), AppendOptions::default());
         match self.plan.dedup {

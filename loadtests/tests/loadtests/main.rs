@@ -1,2 +1,3 @@
 mod history;
+mod queue_history;
 mod server;

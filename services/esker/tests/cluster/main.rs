@@ -79,7 +79,7 @@ async fn no_fault_loses_duplicates_or_reorders_an_acknowledged_record() -> Resul
             }
         }
         let tally = aftermath::check(&mut scene).await.context("after the last phase")?;
-        eprintln!("checked, at {:.1?}: {tally:?}", scene.workload.now());
+        eprintln!("checked, at {:.1?}: {tally:?}, {:?}", scene.workload.now(), scene.workload.queue_tally());
         Ok(())
     })
     .await

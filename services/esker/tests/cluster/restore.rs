@@ -1,4 +1,4 @@
-//! The bucket alone brings a cluster back. Producers and readers wait through it, and go on where they were.
+//! The bucket alone brings a cluster back. Producers, readers and consumers wait through it, and go on where they were.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,12 +9,12 @@ use esker_components::{Etcd, free_port};
 use esker_loadtests::{LocalCluster, ServerCommand, ServerProcess, Workload};
 use esker_types::{BatchBuilder, Offset, Record, TopicName};
 
-use crate::scene::{binary, flags, keeping_logs_on_failure, start_producers};
+use crate::scene::{binary, flags, keeping_logs_on_failure, start_clients};
 
 const NO_OFFLOAD_UNASKED: &str = "--shards 4 --segment-age 1d";
 
 async fn start_workload(client: &Client, urls: &[String]) -> Result<Workload> {
-    let mut workload = start_producers(client, urls).await?;
+    let mut workload = start_clients(client, urls).await?;
     for topic in workload.acknowledged_ends().keys() {
         workload.follow(topic, urls)?;
     }
@@ -71,6 +71,7 @@ async fn with_every_disk_and_etcd_gone_restore_brings_back_all_that_was_offloade
         client.split(&client.cluster().await?.shards[0].id).await?;
         workload.producers_advance(2).await?;
         workload.hold().await?;
+        workload.consumers_finish(&client).await?;
         append_one(&client, &cut_short).await?;
         cluster.esker(&["cluster", "offload"]).await?;
         append_one(&client, &cut_short).await?;
@@ -103,6 +104,7 @@ async fn a_standalone_node_moves_into_a_cluster() -> Result<()> {
             (standalone.client()?, [vec![standalone.url().to_owned()], cluster.broker_urls()].concat());
         let workload = start_workload(&client, &urls).await?;
         workload.hold().await?;
+        workload.consumers_finish(&client).await?;
         cluster.esker(&["cluster", "offload", "--url", standalone.url()]).await?;
         let ends = ends(&client, &workload).await?;
         standalone.terminate().await?;

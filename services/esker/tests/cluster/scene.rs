@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use esker_client::Client;
 use esker_client::wire::ClusterDescription;
-use esker_loadtests::{Dedup, LocalCluster, ProducerPlan, Workload, create_topic_in, wait_until};
+use esker_client::{Client, SubscriptionType};
+use esker_loadtests::{ConsumerPlan, Dedup, LocalCluster, ProducerPlan, Workload, create_topic_in, wait_until};
 use esker_types::TopicName;
 use esker_types::limits::{KIB, MIB, SLOTS};
 
@@ -15,6 +15,8 @@ pub const JOURNAL_BYTES: u64 = 32 * MIB as u64;
 const SERVE: &str = "--shards 4 --segment-size 1MiB --segment-age 2s --merge-after 1d --cache-size 64MiB";
 /// One in each half of each shard, so that offloads write shared files and a split parts two of them.
 const TOPICS: u16 = 8;
+/// Short, as the records of a worker that has crashed wait this long.
+const ACK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn binary() -> PathBuf {
     std::env::var_os("ESKER_BINARY").unwrap_or_else(|| env!("CARGO_BIN_EXE_esker").into()).into()
@@ -33,12 +35,14 @@ pub fn flags(text: &str) -> Vec<String> {
     text.split(' ').map(str::to_owned).collect()
 }
 
-/// Three producers of each topic, one of each kind, spread over `urls`.
-pub async fn start_producers(client: &Client, urls: &[String]) -> Result<Workload> {
+/// Each topic has three producers, one of each kind, and a subscription with two workers, all spread over `urls`.
+pub async fn start_clients(client: &Client, urls: &[String]) -> Result<Workload> {
     let mut workload = Workload::new(std::env::var("ESKER_SEED").map_or(Ok(1), |seed| seed.parse())?);
     let mut urls = urls.to_vec();
     for index in 0..TOPICS {
         let topic = create_topic_in(client, "faults", SLOTS / TOPICS * index..SLOTS / TOPICS * (index + 1)).await?;
+        // The first and last are busy, so that any moment finds requests in flight on both brokers.
+        let pause = Duration::from_millis(if index % (TOPICS - 1) == 0 { 60 } else { 400 });
         for dedup in [Dedup::Sequence, Dedup::Key, Dedup::None] {
             urls.rotate_left(1);
             workload.produce(ProducerPlan {
@@ -47,11 +51,17 @@ pub async fn start_producers(client: &Client, urls: &[String]) -> Result<Workloa
                 dedup,
                 most_records: 5,
                 padding_bytes: 40,
-                // The first and last are busy, so that any moment finds requests in flight on both brokers.
-                pause: Duration::from_millis(if index % (TOPICS - 1) == 0 { 60 } else { 400 }),
+                pause,
                 // One that never retries waits long enough to hear a refusal.
                 restless_after: Some(Duration::from_secs(if dedup == Dedup::None { 12 } else { 5 })),
             })?;
+        }
+        let kind = if index % 2 == 0 { SubscriptionType::Shared } else { SubscriptionType::KeyShared };
+        let subscription = workload.subscribe(client, &topic, kind, ACK_TIMEOUT).await?;
+        for _ in 0..2 {
+            urls.rotate_left(1);
+            let (subscription, urls) = (subscription.clone(), urls.clone());
+            workload.consume(ConsumerPlan { subscription, urls, most_records: 200, pause, most_batches: 60 })?;
         }
     }
     Ok(workload)
@@ -70,7 +80,7 @@ impl Scene {
         let flags = flags(&format!("{SERVE} --journal-size {JOURNAL_BYTES}"));
         let cluster = LocalCluster::start(&binary(), directory, &flags).await?;
         let (client, urls) = (cluster.client()?, cluster.broker_urls());
-        let mut workload = start_producers(&client, &urls).await?;
+        let mut workload = start_clients(&client, &urls).await?;
         for topic in workload.acknowledged_ends().keys() {
             urls.chunks(1).try_for_each(|broker| workload.follow(topic, broker))?;
         }
@@ -113,7 +123,7 @@ impl Scene {
 
     pub async fn recovered(&mut self) -> Result<()> {
         self.cluster.settled().await?;
-        self.writes_go_on().await?;
+        tokio::try_join!(self.writes_go_on(), self.workload.consumers_advance())?;
         self.workload.readers_catch_up().await
     }
 

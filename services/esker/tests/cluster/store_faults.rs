@@ -12,10 +12,11 @@ const ETCD_AWAY: Duration = Duration::from_secs(60);
 /// Twice a lease.
 const ETCD_FROZEN: Duration = Duration::from_secs(6);
 
-/// Open segments go on taking writes, and readers go on reading, also when a bookie dies meanwhile.
+/// Open segments go on taking writes, and readers and consumers go on, also when a bookie dies meanwhile.
 pub async fn etcd_away(scene: &mut Scene) -> Result<()> {
     // A shard caught between two segments has none open, and must wait for etcd. `freeze_etcd` covers that.
     scene.workload.hold().await?;
+    scene.workload.consumers_finish(&scene.client).await?;
     scene.client.offload_cluster().await?;
     let is_still = |status: &ClusterDescription| {
         status.shards.iter().all(|shard| shard.serving && shard.hot_segments == 1 && shard.hot_bytes == 0)
@@ -26,7 +27,7 @@ pub async fn etcd_away(scene: &mut Scene) -> Result<()> {
     scene.workload.release();
     for (share, victim) in [(0.5, Some("bookie-3")), (1.0, None)] {
         while left_at.elapsed() < ETCD_AWAY.mul_f64(share) {
-            scene.writes_go_on().await?;
+            tokio::try_join!(scene.writes_go_on(), scene.workload.consumers_advance())?;
             scene.workload.readers_catch_up().await?;
         }
         victim.map_or(Ok(()), |name| scene.cluster[name].kill())?;

@@ -1,4 +1,7 @@
-//! What clients saw of one topic, and the check that one log explains all of it.
+//! What clients saw of one topic, and the check that one log explains all of it. [`queue`] does the same for
+//! a subscription.
+
+pub mod queue;
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
