@@ -10,7 +10,7 @@ use esker_types::Role;
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::report::{number, render};
+use super::report::{build_note, number, render};
 use super::{BenchArgs, progress};
 use crate::history::Request;
 use crate::{Dedup, LocalCluster, ProducerPlan, Workload, create_topic_in};
@@ -241,9 +241,7 @@ impl Report {
             number(self.quiet_append_ms.p99, 2),
             self.verified_records,
         );
-        if !self.optimized_build {
-            text.push_str("\nThis build is not optimized, so these figures say little; build with --release.");
-        }
+        text.push_str(build_note());
         text
     }
 }

@@ -3,15 +3,18 @@
 mod disk;
 mod failover;
 mod phases;
+mod queue;
+mod queue_failover;
 mod report;
 mod values;
+mod workers;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use clap::{Args, ValueEnum, value_parser};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use esker_types::units::{format_size, parse_size};
 use esker_types::{Namespace, limits};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -25,7 +28,11 @@ use crate::{ServerCommand, ServerProcess};
 /// What the load generator may hold in flight.
 const IN_FLIGHT_BYTES: u64 = 256 * limits::MIB as u64;
 
+/// The flags that shape the records of the default benchmark and of `--queue`.
+const LOAD_FLAGS: [&str; 6] = ["size", "record_size", "batch", "in_flight", "values", "singles"];
+
 #[derive(Args, Clone, Debug, Serialize)]
+#[command(group = ArgGroup::new("instead").args(["failover", "queue", "queue_failover", "workers"]))]
 pub struct BenchArgs {
     /// A directory on the disk to measure; what is written there is removed [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
@@ -50,13 +57,40 @@ pub struct BenchArgs {
     #[arg(long, value_name = "N", default_value_t = 2000, value_parser = value_parser!(u64).range(1..))]
     singles: u64,
     /// Instead, start a local cluster and measure how long writes pause when a node fails; needs etcd and minio
-    #[arg(long, conflicts_with_all = ["size", "record_size", "batch", "in_flight", "values", "singles"])]
+    #[arg(long, conflicts_with_all = LOAD_FLAGS)]
     #[serde(skip)]
     failover: bool,
     /// How often --failover causes each fault
     #[arg(long, value_name = "N", default_value_t = 5, requires = "failover", value_parser = value_parser!(u64).range(1..=1000))]
     #[serde(skip)]
     repeats: u64,
+    /// Instead, consume the records through a shared subscription, hot and from the bucket, beside a plain read.
+    /// There are --in-flight consumers, each receiving and acknowledging --batch records at a time
+    #[arg(long, conflicts_with = "singles")]
+    #[serde(skip)]
+    queue: bool,
+    /// Instead, start local clusters and kill the broker of a subscription with many ack gaps, or many delayed records;
+    /// needs etcd and minio
+    #[arg(long, conflicts_with_all = LOAD_FLAGS)]
+    #[serde(skip)]
+    queue_failover: bool,
+    /// How many ack gaps --queue-failover leaves; 0 leaves that part out
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, requires = "queue_failover", value_parser = value_parser!(u64).range(..=100_000_000))]
+    #[serde(skip)]
+    gaps: u64,
+    /// How many records --queue-failover delays; 0 leaves that part out
+    #[arg(long, value_name = "N", default_value_t = 10_000_000, requires = "queue_failover", value_parser = value_parser!(u64).range(..=1_000_000_000))]
+    #[serde(skip)]
+    delayed: u64,
+    /// Instead, offload these JSON lines, have eight key-shared workers that join, leave and crash process them, and
+    /// check each key's order
+    #[arg(long, value_name = "FILE", requires = "key_field", conflicts_with_all = LOAD_FLAGS)]
+    #[serde(skip)]
+    workers: Option<PathBuf>,
+    /// The field that holds the key in the file of --workers
+    #[arg(long, value_name = "FIELD", requires = "workers")]
+    #[serde(skip)]
+    key_field: Option<String>,
     /// How to print the results
     #[arg(long, value_enum, default_value_t = Output::Table)]
     #[serde(skip)]
@@ -92,6 +126,12 @@ impl BenchArgs {
 
     fn check(&self) -> Result<()> {
         let (least, most) = (self.values.smallest() as u64, limits::RECORD_BYTES as u64);
+        ensure!(self.gaps + self.delayed > 0, "with --gaps 0 and --delayed 0 there is nothing to measure");
+        let most_received = limits::PAGE_RECORDS as u64;
+        ensure!(
+            !self.queue || self.batch <= most_received,
+            "a receive takes {most_received} records at most; lower --batch"
+        );
         ensure!(self.size > 0, "--size must be more than 0");
         ensure!(
             (least..=most).contains(&self.record_size),
@@ -121,6 +161,16 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
         if args.failover {
             let report = failover::measure(&args, directory.path()).await?;
             args.output.show(&report, report.table())
+        } else if args.queue_failover {
+            let report = queue_failover::measure(&args, directory.path()).await?;
+            args.output.show(&report, report.table())
+        } else if let Some((file, key_field)) = args.workers.as_ref().zip(args.key_field.as_ref()) {
+            let report = workers::measure(&args, directory.path(), file, key_field).await?;
+            args.output.show(&report, report.table())
+        } else if args.queue {
+            disk::check_space(&parent, args.size)?;
+            let report = queue::measure(&args, directory.path()).await?;
+            args.output.show(&report, report.table())
         } else {
             disk::check_space(&parent, args.size)?;
             let report = measure(&args, directory.path()).await?;
@@ -134,7 +184,7 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
         text = measuring => text,
     };
     let text = match text {
-        Err(error) if args.failover && directory.path().read_dir()?.next().is_some() => {
+        Err(error) if (args.failover || args.queue_failover) && directory.path().read_dir()?.next().is_some() => {
             return Err(error.context(format!("the nodes' logs are kept in {}", directory.keep().display())));
         }
         text => text?,
@@ -146,12 +196,7 @@ async fn measure(args: &BenchArgs, directory: &Path) -> Result<Report> {
     let requests = Requests::generate(args)?;
     let disk = disk::measure(directory, args).await.context("cannot measure the disk")?;
 
-    let data = directory.join("data");
-    let mut serve: Vec<OsString> = ["serve", "--listen", "127.0.0.1:0", "--data-dir"].map(Into::into).into();
-    serve.push(data.clone().into());
-    serve.extend(args.serve_flags.iter().map(Into::into));
-    let command = ServerCommand { binary: std::env::current_exe()?, args: serve, log: directory.join("server.log") };
-    let mut server = ServerProcess::start(command).await?;
+    let mut server = start_server(args, directory, &[]).await?;
 
     let (topic, singles_topic) = (Namespace::default().topic("bench")?, Namespace::default().topic("bench-singles")?);
     let (appends, placed) = phases::append_batches(&server, &topic, &requests, args).await?;
@@ -159,13 +204,25 @@ async fn measure(args: &BenchArgs, directory: &Path) -> Result<Report> {
     let singles = phases::append_singles(&server, &singles_topic, &requests, args.singles).await?;
     let peak_while_writing = server.peak_resident_bytes();
 
-    server.terminate().await?;
-    disk::empty_caches(&data).context("cannot empty the caches")?;
-    server.restart().await?;
+    restart_cold(&mut server, directory).await?;
     let replay = phases::replay(&server, &topic, &requests, &placed).await?;
     let peak = peak_while_writing.max(server.peak_resident_bytes());
     server.terminate().await?;
     Ok(Report::new(args.clone(), disk, [appends, drain, singles, replay], bucket_bytes, peak))
+}
+
+async fn start_server(args: &BenchArgs, directory: &Path, flags: &[&str]) -> Result<ServerProcess> {
+    let mut serve: Vec<OsString> = ["serve", "--listen", "127.0.0.1:0", "--data-dir"].map(Into::into).into();
+    serve.push(directory.join("data").into());
+    serve.extend(flags.iter().map(Into::into).chain(args.serve_flags.iter().map(Into::into)));
+    let command = ServerCommand { binary: std::env::current_exe()?, args: serve, log: directory.join("server.log") };
+    ServerProcess::start(command).await
+}
+
+async fn restart_cold(server: &mut ServerProcess, directory: &Path) -> Result<()> {
+    server.terminate().await?;
+    disk::empty_caches(&directory.join("data")).context("cannot empty the caches")?;
+    server.restart().await
 }
 
 /// Hidden unless stderr is a terminal.

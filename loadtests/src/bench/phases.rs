@@ -93,7 +93,7 @@ pub(super) async fn replay(
 ) -> Result<Phase> {
     let mut expected =
         placed.iter().flat_map(|(first, request)| (first.0..).map(Offset).zip(requests.values(*request)));
-    let bar = progress("cold replay", (placed.len() * requests.values(0).count()) as u64);
+    let bar = progress("replay", (placed.len() * requests.values(0).count()) as u64);
     let (client, stopwatch, mut records) = (server.client()?, Stopwatch::start(Some(server))?, 0);
     let mut batches = client.read(topic, ReadOptions::default());
     while let Some(batch) = batches.try_next().await.context("replay failed")? {

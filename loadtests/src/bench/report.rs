@@ -61,9 +61,9 @@ impl<'a> Stopwatch<'a> {
 pub(super) struct Phase {
     /// Of values alone, without any framing.
     bytes: u64,
-    seconds: f64,
+    pub seconds: f64,
     mb_per_second: Option<f64>,
-    server_cpu_seconds: Option<f64>,
+    pub server_cpu_seconds: Option<f64>,
     latency_ms: Option<Latency>,
 }
 
@@ -102,18 +102,18 @@ struct Goals {
 }
 
 #[derive(Serialize)]
-struct Figure {
-    measured: Option<f64>,
-    goal: f64,
-    met: Option<bool>,
+pub(super) struct Figure {
+    pub measured: Option<f64>,
+    pub goal: f64,
+    pub met: Option<bool>,
 }
 
 impl Figure {
-    fn at_least(goal: f64, measured: Option<f64>) -> Self {
+    pub fn at_least(goal: f64, measured: Option<f64>) -> Self {
         Self { measured, goal, met: measured.map(|measured| measured >= goal) }
     }
 
-    fn under(goal: f64, measured: Option<f64>) -> Self {
+    pub fn under(goal: f64, measured: Option<f64>) -> Self {
         Self { measured, goal, met: measured.map(|measured| measured < goal) }
     }
 }
@@ -179,9 +179,7 @@ impl Report {
             self.goal_table(),
             self.bucket_bytes as f64 / MB,
         );
-        if !self.optimized_build {
-            text.push_str("\nThis build is not optimized, so these figures say little; build with --release.");
-        }
+        text.push_str(build_note());
         if self.disk.is_memory {
             text.push_str("\nThat directory is in memory, where a sync costs nothing; choose a disk with --dir.");
         }
@@ -218,11 +216,6 @@ impl Report {
         let row = |name: &str, figure: &Figure, bound: &str, verdict: &str| {
             [name.to_owned(), number(figure.measured, 1), format!("{bound} {}", figure.goal), verdict.to_owned()]
         };
-        let verdict = |met| match met {
-            Some(true) => "met",
-            Some(false) => "missed",
-            None => "not measured",
-        };
         let (replay, resident) = (&goals.replay_mb_per_core_second, &goals.peak_resident_mib);
         let rows = [
             row("Appends, % of the disk's rate", &goals.append_percent_of_disk, "at least", verdict(goals.appends_met)),
@@ -231,6 +224,23 @@ impl Report {
             row("Peak resident memory, MiB", resident, "under", verdict(resident.met)),
         ];
         render(["Goal", "Measured", "Target", "Result"], rows)
+    }
+}
+
+pub(super) fn verdict(met: Option<bool>) -> &'static str {
+    match met {
+        Some(true) => "met",
+        Some(false) => "missed",
+        None => "not measured",
+    }
+}
+
+/// The last line of a report, if it needs one.
+pub(super) fn build_note() -> &'static str {
+    if cfg!(debug_assertions) {
+        "\nThis build is not optimized, so these figures say little; build with --release."
+    } else {
+        ""
     }
 }
 

@@ -78,6 +78,10 @@ impl Requests {
         self.distinct[request as usize % self.distinct.len()].0.chunks(self.record_size)
     }
 
+    pub fn value(&self, request: u64, index: u64) -> Option<&[u8]> {
+        self.distinct[request as usize % self.distinct.len()].0.chunks(self.record_size).nth(index as usize)
+    }
+
     /// Bodies of one record each.
     pub fn singles(&self) -> impl Iterator<Item = Result<Bytes>> {
         (0..).flat_map(|request| self.values(request)).map(|value| encode(value, value.len()))

@@ -71,6 +71,10 @@ impl ClusterNode {
         self.process.as_ref().map(ServerProcess::pid)
     }
 
+    pub fn peak_resident_bytes(&self) -> Option<u64> {
+        self.process.as_ref()?.peak_resident_bytes()
+    }
+
     pub fn client(&self) -> Result<Client> {
         Ok(Client::new([&self.url])?)
     }

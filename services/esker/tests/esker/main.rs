@@ -1,3 +1,4 @@
+mod bench;
 mod client_consumers;
 mod client_producers;
 mod commands;

@@ -1,0 +1,55 @@
+//! The queue benchmarks fail unless every record comes as promised, so at a small size they are tests.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+async fn bench(directory: &TempDir, words: &str) -> Result<Value, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_esker"));
+    command.args(["bench", "--dir", ".", "--output", "json"]).args(words.split(' ')).current_dir(directory);
+    let output = command.kill_on_drop(true).output().await.unwrap();
+    match output.status.success() {
+        true => Ok(serde_json::from_slice(&output.stdout).unwrap()),
+        false => Err(String::from_utf8(output.stderr).unwrap()),
+    }
+}
+
+#[tokio::test]
+async fn workers_that_join_leave_and_crash_keep_each_keys_order_on_a_log_in_the_bucket() {
+    let (directory, mut lines) = (TempDir::new().unwrap(), String::new());
+    for flight in 0..3000 {
+        let aircraft = if flight % 100 == 0 { "null".into() } else { format!(r#""N{}""#, flight * flight % 101) };
+        writeln!(lines, r#"{{"flight":{flight},"aircraft":{aircraft}}}"#).unwrap();
+    }
+    std::fs::write(directory.path().join("log.jsonl"), lines).unwrap();
+    let report = bench(&directory, "--workers log.jsonl --key-field aircraft").await.unwrap();
+    assert_eq!([&report["records"], &report["keys"], &report["records_without_key"]], [3000, 51, 30]);
+    for (count, least) in [("leaves", 1), ("crashes", 1), ("nacks", 1), ("deliveries", 3001)] {
+        assert!(report[count].as_u64().unwrap() >= least, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn workers_are_not_started_on_a_file_with_a_broken_line() {
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("log.jsonl"), "{\"k\":1}\n{\"k\":\n").unwrap();
+    let complaint = bench(&directory, "--workers log.jsonl --key-field k").await.unwrap_err();
+    assert!(complaint.contains("line 2"), "{complaint}");
+}
+
+#[tokio::test]
+async fn a_shared_subscription_gives_each_record_once_from_either_tier() {
+    let report = bench(&TempDir::new().unwrap(), "--queue --size 200KB --record-size 100 --batch 100").await.unwrap();
+    assert_eq!([&report["hot_subscription"]["bytes"], &report["cold_subscription"]["bytes"]], [200_000; 2]);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd and minio"]
+async fn ack_gaps_and_delayed_records_survive_a_failover() {
+    let words = "--queue-failover --gaps 3000 --delayed 70000 -- --shards 2";
+    let report = bench(&TempDir::new().unwrap(), words).await.unwrap();
+    assert_eq!(report["gaps"]["case"]["delivered_after"], 3000);
+    assert!(report["delayed"]["case"]["open_at_failover"].as_u64().unwrap() >= 69_300, "{report}");
+}
