@@ -133,4 +133,6 @@ shard_calls! {
     73 ONCE SkipRecords { name: TopicName, member: Member, skip: Skip } -> u64 = |shard| shard.skip(name, member, skip);
     74 REPEATABLE Revive { name: TopicName, member: Member, log: String, offsets: Vec<Offset> } -> Vec<Offset>
         = |shard| shard.keeping_start(name, shard.revive_young(name, member, log, offsets));
+    75 REPEATABLE Retire { name: TopicName, member: Member, consumer: ConsumerName } -> ()
+        = |shard| shard.retire(name, member, consumer);
 }

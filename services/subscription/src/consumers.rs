@@ -31,6 +31,8 @@ pub(crate) struct Consumer {
     pub in_flight: u64,
     /// A silent one gets no new keys, and is forgotten once it holds nothing.
     pub silent: bool,
+    /// It stays silent whatever it settles, until it receives again.
+    pub retired: bool,
     /// The slot that a receive of its last added records to.
     pub gathering: Option<u32>,
     /// Whether it is among the `checks`.
@@ -59,8 +61,16 @@ impl Consumers {
         let id = ConsumerId(self.joined);
         self.by_name.insert(visitor.name.clone(), id);
         let visitor = visitor.clone();
-        let consumer =
-            Consumer { visitor, heard: now, requests: 0, in_flight: 0, silent: false, gathering: None, watched: false };
+        let consumer = Consumer {
+            visitor,
+            heard: now,
+            requests: 0,
+            in_flight: 0,
+            silent: false,
+            retired: false,
+            gathering: None,
+            watched: false,
+        };
         self.by_id.insert(id, consumer);
         id
     }

@@ -189,6 +189,15 @@ impl Subscription {
         self.end_visit(consumer, None).await
     }
 
+    /// For a consumer that will receive no more: it leaves once it has settled what it holds, and its keys go to
+    /// others meanwhile. This alone is not durable.
+    pub async fn retire(&self, consumer: &ConsumerName) -> Result<()> {
+        let call = |place: &Place| {
+            Ok(calls::Retire { name: place.name.clone(), member: self.member.clone(), consumer: consumer.clone() })
+        };
+        self.call_all(&*self.places().await?, call).await.map(drop)
+    }
+
     async fn end_visit(&self, consumer: &ConsumerName, session: Option<u64>) -> Result<()> {
         let call = |place: &Place| {
             Ok(calls::Leave {

@@ -33,8 +33,10 @@ impl Machine {
                 _ => self.join(visitor),
             },
         };
+        if let Some(consumer) = self.consumers.get_mut(id) {
+            (consumer.requests, consumer.retired) = (consumer.requests + 1, false);
+        }
         self.hear(id);
-        self.consumers.get_mut(id).into_iter().for_each(|consumer| consumer.requests += 1);
         Ok(id)
     }
 
@@ -53,7 +55,7 @@ impl Machine {
 
     pub(super) fn hear(&mut self, id: ConsumerId) {
         let keyed = self.is_keyed();
-        let Some(consumer) = self.consumers.get_mut(id) else { return };
+        let Some(consumer) = self.consumers.get_mut(id).filter(|consumer| !consumer.retired) else { return };
         consumer.heard = self.now;
         if std::mem::take(&mut consumer.silent) && keyed {
             self.queue.keys.add_consumer(id, &consumer.visitor.name);
@@ -66,6 +68,14 @@ impl Machine {
         match self.consumers.named(name) {
             Some((id, known)) if session.is_none() || known.visitor.session == session => self.dismiss(id),
             _ => {}
+        }
+    }
+
+    /// It keeps what it holds, gets no new keys, and is gone once it holds nothing.
+    pub fn retire(&mut self, name: &ConsumerName) {
+        if let Some((id, _)) = self.consumers.named(name).filter(|(_, known)| known.visitor.session.is_none()) {
+            self.consumers.get_mut(id).into_iter().for_each(|consumer| consumer.retired = true);
+            self.fall_silent(id);
         }
     }
 

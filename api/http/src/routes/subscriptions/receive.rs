@@ -99,13 +99,11 @@ async fn take_unnamed(
         }
         error
     })?;
+    // Failing that, it falls silent.
+    let _ = server.unless_stopping(from.retire(&name)).await;
     stranger.visit = None;
-    if parts.is_empty() {
-        // Failing that, it falls silent.
-        let _ = server.unless_stopping(from.leave(&name)).await;
-        return Ok((parts, None));
-    }
-    Ok((parts, Some(name)))
+    let name = Some(name).filter(|_| !parts.is_empty());
+    Ok((parts, name))
 }
 
 /// Leaves when dropped. A consumer without a name never comes back, and would hold its share of the keys, or an

@@ -108,14 +108,18 @@ async fn shutdown_ends_a_long_poll_with_no_records() {
 }
 
 #[tokio::test]
-async fn a_consumer_without_a_name_stays_only_if_it_holds_records() {
+async fn a_consumer_without_a_name_stays_only_while_it_holds_records() {
     let node = Node::with_queue(0, json!({"type": "exclusive"})).await;
     let receive = || node.request(Method::POST, &format!("{S}/receive"));
     assert_eq!(ok(receive()).await, json!({"records": []}));
-    node.fill(0..1).await;
-    let name = ok(receive()).await["consumer"].take();
-    assert_eq!(node.state().await["consumers"], json!([{"name": name, "in_flight": 1, "active": true}]));
-    assert!(refused(receive(), 409, "consumer_conflict").await.contains("no consumer name"));
+    node.fill(0..2).await;
+    let answer = ok(receive()).await;
+    assert_eq!(node.state().await["consumers"], json!([{"name": answer["consumer"], "in_flight": 2, "active": false}]));
+    for record in answer["records"].as_array().unwrap() {
+        assert!(refused(receive(), 409, "consumer_conflict").await.contains("no consumer name"));
+        ok(node.post("ack", json!({"ack_ids": [record["ack_id"]]}))).await;
+    }
+    assert_eq!(node.state().await["consumers"], json!([]));
 }
 
 #[tokio::test]

@@ -87,6 +87,13 @@ impl Shard {
         })
     }
 
+    pub(crate) async fn retire(&self, name: &TopicName, member: &Member, consumer: &ConsumerName) -> Result<()> {
+        self.live(name, member).await?.with(|state| {
+            state.machine.retire(consumer);
+            Ok(())
+        })
+    }
+
     pub(crate) async fn leave(
         &self,
         name: &TopicName,
