@@ -33,6 +33,17 @@ async fn one_unacknowledged_record_stalls_neither_a_new_consumer_nor_other_keys(
 }
 
 #[tokio::test]
+async fn a_retired_consumer_keeps_only_the_keys_that_it_holds() {
+    let world = World::new().await;
+    world.send(keyed(&numbered(0..50, 2))).await;
+    let queue = world.queue().with(key_shared()).await;
+    let held = queue.take("once", 2).await;
+    queue.0.retire(&consumer("once")).await.unwrap();
+    queue.ack(&held[..1]).await;
+    assert_eq!(offsets(&queue.drain("c").await), (2..50).collect::<Vec<_>>());
+}
+
+#[tokio::test]
 async fn a_stuck_key_with_a_long_backlog_stalls_only_itself_and_resumes_in_order() {
     let world = World::new().await;
     world.send(keyed(&vec!["stuck"; 50_000])).await;
