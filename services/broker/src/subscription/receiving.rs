@@ -6,7 +6,8 @@ use async_stream::stream;
 use esker_subscription::Visitor;
 use esker_types::subscription::{ConsumerName, Delivered, Issuer, Receive, SubscriptionType};
 use esker_types::{ErrorCode, Result};
-use futures::StreamExt;
+use futures::future::join_all;
+use futures::{FutureExt, StreamExt};
 use rand::seq::SliceRandom;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -19,6 +20,7 @@ use crate::shard::{Take, Taken};
 const FAIR_CHANCE: Duration = Duration::from_millis(50);
 /// How often a consumer whose window is full over several places looks whether it has room.
 const WINDOW_POLL: Duration = Duration::from_millis(20);
+const TAKES_AT_ONCE: usize = 32;
 
 pub(super) struct Receiver {
     pub subscription: Subscription,
@@ -73,7 +75,7 @@ impl Receiver {
     async fn gather(&mut self, gathered: &mut Gathered, until: Instant) -> Result<()> {
         let places = self.subscription.places().await?;
         if let (None, Some(place)) = (&places.home, places.all.first()) {
-            return self.take(place, gathered, self.window, until).await;
+            return self.take(&[(place, 0)], gathered, self.window, until).await;
         }
         let (mut ready, held) = self.survey(&places, until).await?;
         let mut room = self.window.saturating_sub(held);
@@ -81,34 +83,59 @@ impl Receiver {
             sleep(WINDOW_POLL).await;
         }
         ready.shuffle(&mut rand::rng());
-        for (place, held) in ready {
-            let before = gathered.records_left;
-            if room > 0 && !gathered.is_full() {
-                self.take(place, gathered, held.saturating_add(room), Instant::now()).await?;
-            }
-            room -= room.min((before - gathered.records_left) as u64);
+        // Each take waits for a sync. The first shows how much a place has, and so how many others fit side by side.
+        let (mut ready, mut at_once) = (&ready[..], 1);
+        while !ready.is_empty() && room > 0 && !gathered.is_full() {
+            let (wave, later) = ready.split_at(at_once.min(ready.len()));
+            let before = (gathered.records_left, gathered.bytes_left);
+            self.take(wave, gathered, room, Instant::now()).await?;
+            let (records, bytes) = (before.0 - gathered.records_left, before.1 - gathered.bytes_left);
+            (ready, room) = (later, room.saturating_sub(records as u64));
+            let fit = |left: usize, used: usize| left / used.div_ceil(wave.len()).max(1);
+            let records_left = room.min(gathered.records_left as u64) as usize;
+            at_once = fit(records_left, records).min(fit(gathered.bytes_left, bytes)).clamp(1, TAKES_AT_ONCE);
         }
         Ok(())
     }
 
-    async fn take(&mut self, place: &Place, gathered: &mut Gathered, window: u64, until: Instant) -> Result<()> {
-        let (ticket, wait) = (rand::random(), until.saturating_duration_since(Instant::now()));
-        let (records, bytes) = (gathered.records_left, gathered.bytes_left);
-        self.unconfirmed.push((place.clone(), ticket));
-        let take = Take { visitor: self.visitor.clone(), ticket, records, bytes, window, wait };
-        let Taken { batch, stamps, tag, era, has_more, in_flight } = self.subscription.take(place, take).await?;
-        gathered.ended = has_more || in_flight.is_none();
-        if stamps.is_empty() {
-            self.unconfirmed.pop();
+    /// Each place comes with what the consumer holds there, and gets an equal part of the batch and of `room`.
+    async fn take(&mut self, from: &[(&Place, u64)], gathered: &mut Gathered, room: u64, until: Instant) -> Result<()> {
+        let wait = until.saturating_duration_since(Instant::now());
+        let (records, bytes) = (gathered.records_left / from.len(), gathered.bytes_left / from.len());
+        let takes = from.iter().map(|&(place, held)| {
+            let (ticket, window) = (rand::random(), held.saturating_add(room / from.len() as u64));
+            self.unconfirmed.push((place.clone(), ticket));
+            let take = Take { visitor: self.visitor.clone(), ticket, records, bytes, window, wait };
+            self.subscription.take(place, take).map(move |taken| (place, ticket, taken))
+        });
+        let mut outcome = Ok(());
+        for (place, ticket, taken) in join_all(takes).await {
+            match taken {
+                Ok(taken) => {
+                    gathered.ended |= taken.in_flight.is_none() || (taken.has_more && from.len() == 1);
+                    outcome = outcome.and(self.accept(place, ticket, taken, gathered).await);
+                }
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    async fn accept(&mut self, place: &Place, ticket: u64, taken: Taken, gathered: &mut Gathered) -> Result<()> {
+        let Taken { batch, stamps, tag, era, .. } = taken;
+        let size: usize = batch.iter().map(|stored| stored.record.size()).sum();
+        // A place gives its first record whatever its size.
+        let is_too_large = size > gathered.bytes_left && !gathered.parts.is_empty();
+        if is_too_large {
+            gathered.ended = true;
+            self.subscription.give_back(place, ticket).await?;
+        }
+        if is_too_large || stamps.is_empty() {
+            self.unconfirmed.retain(|(_, other)| *other != ticket);
             return Ok(());
         }
-        let size: usize = batch.iter().map(|stored| stored.record.size()).sum();
-        if size > bytes && !gathered.parts.is_empty() {
-            // A place gives its first record whatever its size. Left unconfirmed, this one goes back.
-            gathered.ended = true;
-            return self.subscription.give_back(place, ticket).await.map(|()| _ = self.unconfirmed.pop());
-        }
-        (gathered.records_left, gathered.bytes_left) = (records - stamps.len(), bytes.saturating_sub(size));
+        gathered.records_left -= stamps.len();
+        gathered.bytes_left = gathered.bytes_left.saturating_sub(size);
         let (topic, partition) = place.parent.clone().map_or((place.name.clone(), None), |(it, n)| (it, Some(n)));
         let issuer = Issuer { tag, era, source: place.source.clone() };
         gathered.parts.push(Delivered { topic, partition, batch, stamps, issuer });

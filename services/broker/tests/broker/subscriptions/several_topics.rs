@@ -1,8 +1,9 @@
 use std::collections::HashMap;
+use std::time::Duration;
 
 use esker_broker::Broker;
 use esker_types::subscription::{
-    Ack, Scope, Selection, SubscriptionChange, SubscriptionRef, SubscriptionSettings, SubscriptionType,
+    Ack, Receive, Scope, Selection, SubscriptionChange, SubscriptionRef, SubscriptionSettings, SubscriptionType,
 };
 use esker_types::{ErrorCode, Namespace, Offset, Position};
 
@@ -157,6 +158,22 @@ async fn a_busy_topic_starves_no_other_and_a_window_counts_over_all() {
     }
     assert_eq!(got.len(), 60);
     assert!(["a", "b", "c"].iter().all(|topic| got.iter().any(|got| got.topic == *topic)));
+}
+
+#[tokio::test]
+async fn a_batch_from_many_quiet_topics_keeps_to_its_count_and_bytes() {
+    let world = World::new().await;
+    for topic in numbered(0..60, 2) {
+        world.append(&topic, &numbered(0..2, 1000)).await;
+    }
+    let queue = in_namespace(&world.broker(), "s").with(matching(".*")).await;
+    let whole = |request| Receive { linger: Duration::from_secs(60), ..request };
+    let by_bytes = queue.try_take("c", whole(Receive { max_bytes: 9500, ..up_to(99) })).await.unwrap();
+    assert!((8..=9).contains(&by_bytes.len()), "{}", by_bytes.len());
+    let by_count = queue.try_take("c", whole(up_to(101))).await.unwrap();
+    assert_eq!(by_count.len(), 101);
+    let rest = queue.gather("c", 19 - by_bytes.len()).await;
+    assert!([by_bytes, by_count, rest].concat().iter().all(|got| got.delivery == 1));
 }
 
 #[tokio::test]
