@@ -101,13 +101,18 @@ impl Live {
                 }
             }
         }
+        let share = |(part, piece): &(Range<usize>, Option<Batch>)| {
+            piece.as_ref().map_or(0, |piece| piece.byte_len().div_ceil(piece.len()) * part.len())
+        };
+        // With some to spare, as growing would copy them all again.
+        let likely_bytes = parts.iter().map(share).sum::<usize>().min(max_bytes).min(limits::PAGE_BYTES) / 8 * 9;
         let load = |(part, piece): (Range<usize>, Option<Batch>)| async move {
             let wanted = &offsets[part];
             let piece = if let Some(piece) = piece { piece } else { self.read_again(wanted, max_bytes).await? };
             Ok::<_, Error>((wanted, piece))
         };
         let mut loads = stream::iter(parts).map(load).buffered(READS_AT_ONCE);
-        let mut records = BatchBuilder::default();
+        let mut records = BatchBuilder::with_capacity(likely_bytes);
         while let Some((wanted, piece)) = loads.try_next().await? {
             if let Some(last) = copy_wanted(&piece, wanted, &mut records, max_bytes)? {
                 return Ok((records.finish(), offsets.partition_point(|offset| *offset <= last)));
