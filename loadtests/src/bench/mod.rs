@@ -31,8 +31,16 @@ const IN_FLIGHT_BYTES: u64 = 256 * limits::MIB as u64;
 /// The flags that shape the records of the default benchmark and of `--queue`.
 const LOAD_FLAGS: [&str; 6] = ["size", "record_size", "batch", "in_flight", "values", "singles"];
 
+fn own_flags(name: &'static str, flags: &[&'static str], other_modes: [&'static str; 3]) -> ArgGroup {
+    ArgGroup::new(name).args(flags).multiple(true).conflicts_with_all(other_modes).conflicts_with_all(LOAD_FLAGS)
+}
+
 #[derive(Args, Clone, Debug, Serialize)]
 #[command(group = ArgGroup::new("instead").args(["failover", "queue", "queue_failover", "workers"]))]
+// A flag that conflicts with a mode would otherwise lift the `requires` of that mode's own flags.
+#[command(group = own_flags("of_failover", &["repeats"], ["queue", "queue_failover", "workers"]))]
+#[command(group = own_flags("of_queue_failover", &["gaps", "delayed"], ["failover", "queue", "workers"]))]
+#[command(group = own_flags("of_workers", &["key_field"], ["failover", "queue", "queue_failover"]))]
 pub struct BenchArgs {
     /// A directory on the disk to measure; what is written there is removed [default: the temporary directory]
     #[arg(long, value_name = "DIR")]

@@ -32,11 +32,21 @@ async fn workers_that_join_leave_and_crash_keep_each_keys_order_on_a_log_in_the_
 }
 
 #[tokio::test]
-async fn workers_are_not_started_on_a_file_with_a_broken_line() {
+async fn workers_are_not_started_on_a_broken_or_empty_file() {
     let directory = TempDir::new().unwrap();
-    std::fs::write(directory.path().join("log.jsonl"), "{\"k\":1}\n{\"k\":\n").unwrap();
-    let complaint = bench(&directory, "--workers log.jsonl --key-field k").await.unwrap_err();
-    assert!(complaint.contains("line 2"), "{complaint}");
+    for (text, cause) in [("{\"k\":1}\n{\"k\":\n", "line 2"), ("", "holds no records")] {
+        std::fs::write(directory.path().join("log.jsonl"), text).unwrap();
+        let complaint = bench(&directory, "--workers log.jsonl --key-field k").await.unwrap_err();
+        assert!(complaint.contains(cause), "{complaint}");
+    }
+}
+
+#[tokio::test]
+async fn a_flag_of_another_benchmark_is_refused() {
+    for words in ["--queue --gaps 3", "--queue --repeats 3", "--size 1KB --key-field k"] {
+        let complaint = bench(&TempDir::new().unwrap(), words).await.unwrap_err();
+        assert!(complaint.contains("cannot be used with"), "{complaint}");
+    }
 }
 
 #[tokio::test]
