@@ -53,9 +53,14 @@ impl Queue {
     }
 
     pub(crate) fn has_any_in(&self, range: Range<u64>) -> bool {
-        self.for_anyone.range(range.clone()).next().is_some()
-            || self.keyed.range(range.clone()).next().is_some()
-            || self.held.range(range).next().is_some()
+        self.all_in(range).next().is_some()
+    }
+
+    /// In no order. One that has a key and is held comes twice.
+    pub(crate) fn all_in(&self, range: Range<u64>) -> impl Iterator<Item = u64> {
+        let keyed = self.keyed.range(range.clone()).map(|(offset, _)| *offset);
+        let held = self.held.range(range.clone()).map(|(offset, _)| *offset);
+        self.for_anyone.range(range).map(|(offset, _)| *offset).chain(keyed).chain(held)
     }
 
     pub(crate) fn push(&mut self, offset: u64, traits: Traits, held_until: Option<Timestamp>) {

@@ -139,8 +139,24 @@ impl Machine {
         }
     }
 
-    /// Whether a record in `offsets` waits for a consumer, so that its bytes are worth keeping at hand.
-    pub fn awaits_any_in(&self, offsets: Range<Offset>) -> bool {
-        self.queue.has_any_in(offsets.start.0..offsets.end.0)
+    /// The records in `offsets` that wait for a consumer, so that their bytes are worth keeping at hand. In no order.
+    pub fn awaited_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = Offset> {
+        self.queue.all_in(offsets.start.0..offsets.end.0).map(Offset)
+    }
+
+    /// The first part of `wanted` that is worth one read: it ends before more than `reach` records that are of no use.
+    pub fn useful_part(&self, wanted: Range<Offset>, reach: u64) -> Range<Offset> {
+        const LOOK_AHEAD: usize = 65_536;
+        if !self.unread.contains(wanted.start.0) {
+            return wanted;
+        }
+        let mut last = wanted.start.0;
+        for offset in within(&self.unread, last..wanted.end.0).take(LOOK_AHEAD) {
+            if offset > last + reach {
+                break;
+            }
+            last = offset;
+        }
+        wanted.start..if last + reach >= self.ledger.frontier() { wanted.end } else { Offset(last + 1) }
     }
 }

@@ -29,6 +29,22 @@ pub(super) fn pieces_of(batch: &Batch) -> Result<Vec<Batch>> {
     Ok(batch.chunks(PIECE_RECORDS, PIECE_BYTES).collect())
 }
 
+/// A piece for each `wanted` record, unless there are so many that the whole batch takes little more room.
+pub(super) fn few_of(batch: &Batch, wanted: impl Iterator<Item = Offset>) -> Result<Option<Vec<Batch>>> {
+    let most = batch.byte_len() / 2 / (batch.byte_len() / batch.len().max(1) + PIECE_OVERHEAD);
+    let mut wanted: Vec<Offset> = wanted.take(most + 1).collect();
+    if wanted.len() > most {
+        return Ok(None);
+    }
+    wanted.sort_unstable();
+    let alone = |stored| {
+        let mut piece = BatchBuilder::default();
+        piece.push_stored(&stored).map(|()| piece.finish())
+    };
+    let found = batch.iter().filter(|stored| wanted.binary_search(&stored.offset).is_ok()).take(wanted.len());
+    found.map(alone).collect::<Result<_>>().map(Some)
+}
+
 impl Payloads {
     pub(super) fn keep(&mut self, pieces: Vec<Batch>, budget: usize) {
         for piece in pieces {

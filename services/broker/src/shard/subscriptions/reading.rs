@@ -8,7 +8,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::live::{Live, State};
-use super::payloads::pieces_of;
+use super::payloads::{few_of, pieces_of};
 use crate::shard::Shard;
 use crate::state::row::Row;
 
@@ -60,7 +60,10 @@ impl Live {
     async fn read_records(&self, scan: &mut Option<Scan>, wanted: Range<Offset>) -> Result<()> {
         let reaches = |scan: &mut Scan| scan.left.contains(&wanted.start) && wanted.start < scan.left.start.plus(REACH);
         scan.take_if(|scan| !reaches(scan));
-        let open = scan.get_or_insert_with(|| Scan { batches: self.reader.stream(wanted.clone()), left: wanted });
+        let open = scan.get_or_insert_with(|| {
+            let left = self.state.lock().machine.useful_part(wanted, REACH);
+            Scan { batches: self.reader.stream(left.clone()), left }
+        });
         let next = open.batches.try_next().await;
         let span = open.left.start..if let Ok(Some(batch)) = &next { batch.end_offset() } else { open.left.end };
         open.left.start = span.end;
@@ -70,9 +73,8 @@ impl Live {
         self.with(|state| {
             state.machine.examine(span.clone(), &batch);
             state.examined += batch.len();
-            if state.machine.awaits_any_in(span) {
-                state.payloads.keep(pieces, self.payload_budget());
-            }
+            let pieces = few_of(&batch, state.machine.awaited_in(span))?.unwrap_or(pieces);
+            state.payloads.keep(pieces, self.payload_budget());
             Ok(())
         })
     }
@@ -123,9 +125,12 @@ impl Live {
 
     async fn read_again(&self, wanted: &[Offset], max_bytes: usize) -> Result<Batch> {
         let mut records = BatchBuilder::default();
-        let mut batches = self.reader.stream(wanted[0]..wanted[wanted.len() - 1].next());
+        let span = wanted[0]..wanted[wanted.len() - 1].next();
+        // Then those around them are likely to be wanted next.
+        let is_dense = wanted.len() > 1 && span.end.0 - span.start.0 < 8 * wanted.len() as u64;
+        let mut batches = self.reader.stream(span);
         while let Some(batch) = batches.try_next().await? {
-            if wanted.len() > 1 {
+            if is_dense {
                 let pieces = pieces_of(&batch)?;
                 self.state.lock().payloads.keep(pieces, self.payload_budget());
             }
