@@ -1,4 +1,4 @@
-//! The client commands of the esker binary: `produce`, `read`, `consume`, `sql`, `topic`, `subscription` and `cluster`,
+//! The client commands of the esker binary: `produce`, `read`, `replay`, `consume`, `sql`, `topic`, `subscription` and `cluster`,
 //! and the `demo` story.
 //!
 //! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
@@ -11,6 +11,7 @@ mod fingerprint;
 pub mod import;
 mod produce;
 mod read;
+mod replay;
 mod sql;
 mod subscription;
 mod terminal;
@@ -25,6 +26,8 @@ pub enum ClientCommand {
     Produce(produce::Produce),
     /// Print a topic's records, hot or cold
     Read(read::Read),
+    /// Copy records from one topic into another
+    Replay(replay::Replay),
     /// Print records from a subscription, and acknowledge them
     Consume(consume::Consume),
     /// Query topics with SQL
@@ -42,6 +45,7 @@ impl ClientCommand {
         terminal::unless_output_closed(match self {
             Self::Produce(command) => command.run().await,
             Self::Read(command) => command.run().await,
+            Self::Replay(command) => command.run().await,
             Self::Consume(command) => command.run().await,
             Self::Sql(command) => command.run().await,
             Self::Topic(command) => command.run().await,

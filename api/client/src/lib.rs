@@ -10,6 +10,7 @@ mod consumer;
 mod decode;
 mod producer;
 mod read;
+mod replay;
 mod sql;
 mod subscription;
 mod topics;

@@ -1,6 +1,7 @@
 //! Reads that go on from the last record after a lost connection.
 
 use async_stream::try_stream;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, TopicName};
 use futures::stream::BoxStream;
@@ -25,6 +26,15 @@ pub struct ReadOptions {
     /// The cluster's incarnation when the offset in `from` was got. With it, the read fails if a restore since then
     /// has undone records before that offset.
     pub incarnation: Option<u64>,
+    /// Only the records of this key.
+    pub key: Option<Vec<u8>>,
+    /// With `key`, on a topic with key versions: only its records from this version on.
+    pub from_version: Option<u64>,
+    /// Of the records that exist when the read starts, only each key's latest. Tombstones are left out, except from a
+    /// position past the topic's start, and after the read has had to reconnect.
+    pub compacted: bool,
+    /// The most records per second.
+    pub rate: Option<u32>,
 }
 
 impl ReadOptions {
@@ -40,7 +50,17 @@ impl ReadOptions {
 
 impl Default for ReadOptions {
     fn default() -> Self {
-        Self { from: Position::Earliest, to: None, limit: None, follow: false, incarnation: None }
+        Self {
+            from: Position::Earliest,
+            to: None,
+            limit: None,
+            follow: false,
+            incarnation: None,
+            key: None,
+            from_version: None,
+            compacted: false,
+            rate: None,
+        }
     }
 }
 
@@ -120,6 +140,10 @@ impl<D: Decoder> Attempt<D> {
             ("limit", options.limit.map(|limit| limit.to_string())),
             ("follow", options.follow.then(|| "true".to_owned())),
             ("incarnation", options.incarnation.map(|incarnation| incarnation.to_string())),
+            ("key_base64", options.key.as_ref().map(|key| BASE64_STANDARD.encode(key))),
+            ("from_version", options.from_version.map(|version| version.to_string())),
+            ("compacted", options.compacted.then(|| "true".to_owned())),
+            ("rate", options.rate.map(|rate| rate.to_string())),
         ];
         let build = |request: RequestBuilder| request.query(&query).header(ACCEPT, D::MEDIA_TYPE);
         let attempt = || async {

@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
+use crate::cursor::View;
 use crate::partitioned::KnownParents;
 use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
@@ -164,7 +165,19 @@ impl Broker {
         to: Option<Position>,
         incarnation: Option<u64>,
     ) -> Result<Cursor> {
-        Cursor::open(self, topic, from, to, incarnation).await
+        self.view(topic, from, to, incarnation, View::All).await
+    }
+
+    /// As [`Broker::resume`], for some of the records.
+    pub async fn view(
+        &self,
+        topic: &TopicName,
+        from: Position,
+        to: Option<Position>,
+        incarnation: Option<u64>,
+        view: View,
+    ) -> Result<Cursor> {
+        Cursor::open(self, topic, from, to, incarnation, view).await
     }
 
     pub fn tables(&self) -> Arc<dyn Tables> {

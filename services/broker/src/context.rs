@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::Settings;
 use crate::checkpoint::Checkpoints;
+use crate::cursor::Compactions;
 use crate::metrics::Metrics;
 use crate::roster::Roster;
 
@@ -23,6 +24,7 @@ pub(crate) struct Context {
     pub cold_writer: ColdWriter,
     pub cold_reader: ColdReader,
     pub checkpoints: Checkpoints,
+    pub compactions: Compactions,
     pub metrics: Metrics,
 }
 

@@ -25,7 +25,7 @@ mod tiering;
 
 pub use broker::{Append, Broker, PendingAppend};
 pub use cluster::Cluster;
-pub use cursor::{Bookmark, Budget, Cursor};
+pub use cursor::{Bookmark, Budget, Cursor, View};
 pub use esker_cold::query;
 pub use node::{Joining, Node, NodeConfig, RestoreTarget, RestoredTopic, restore};
 pub use request_memory::Reservation;

@@ -69,6 +69,11 @@ impl Settings {
         self.share(8)
     }
 
+    /// Beside the shares, and only while compacted reads look for each key's latest record.
+    pub(crate) fn compaction_memory(&self) -> usize {
+        self.share(16)
+    }
+
     pub(crate) fn cold_cache_memory(&self) -> usize {
         self.share(16)
     }

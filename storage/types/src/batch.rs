@@ -118,6 +118,13 @@ impl Batch {
 
     /// The records whose offsets lie in `offsets`.
     #[must_use]
+    /// A copy of the wanted records, with their offsets.
+    pub fn filtered(&self, is_wanted: impl Fn(&StoredRecord<'_>) -> bool) -> Result<Self> {
+        let mut kept = BatchBuilder::default();
+        self.iter().filter(is_wanted).try_for_each(|stored| kept.push_stored(&stored))?;
+        Ok(kept.finish())
+    }
+
     pub fn within(mut self, offsets: Range<Offset>) -> Self {
         if self.base_offset < offsets.start {
             self.take_while(|stored, _| stored.offset < offsets.start);

@@ -68,11 +68,13 @@ pub(crate) struct Nothing {}
 pub(crate) type NoParams = Params<Nothing>;
 
 /// The parser speaks of Rust's fields and types.
-const REWORDINGS: [(&str, &str); 5] = [
+const REWORDINGS: [(&str, &str); 7] = [
     (" field `", " parameter `"),
     ("there are no fields", "this route takes none"),
     ("invalid digit found in string", "expected a whole number that is not negative"),
     ("a nonzero usize", "at least 1"),
+    ("a nonzero u32", "at least 1"),
+    ("a nonzero u64", "at least 1"),
     ("unknown variant", "unknown value"),
 ];
 

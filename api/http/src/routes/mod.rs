@@ -2,10 +2,12 @@
 
 mod append;
 mod cluster;
+mod keys;
 mod openapi;
 mod page;
 mod read;
 mod service;
+mod source;
 mod sql;
 mod subscriptions;
 mod topics;
@@ -40,6 +42,8 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::put_topic, topics::patch_topic, topics::describe_topic, topics::delete_topic))
         .routes(routes!(append::append, read::read))
+        .routes(routes!(keys::latest))
+        .routes(routes!(keys::latest_by_parameter))
         .routes(routes!(topics::offload))
         .routes(routes!(topics::list_files))
         .routes(routes!(topics::next_sequence))

@@ -1,13 +1,13 @@
 //! Reading records: the parameters, and the streamed forms.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use esker_broker::{Budget, Cursor};
+use esker_broker::{Budget, View};
 use esker_client::wire::media::{ARROW, EVENTS, JSON, NDJSON};
 use esker_client::wire::{INCARNATION_HEADER, POSITION_HEADER};
 use esker_types::units::{parse_duration, parse_size};
@@ -18,6 +18,8 @@ use utoipa::IntoParams;
 
 use super::Shared;
 use super::page::{Page, PageSchema};
+use super::source::{Piece, Source};
+use crate::decode::records::text_or_base64;
 use crate::encode::arrow::{ArrowWriter, record_columns};
 use crate::encode::records::{Encoding, RecordSchema, RecordWriter};
 use crate::encode::stream;
@@ -26,13 +28,6 @@ use crate::request::{Params, Topic, TopicPath, media, position, single_header};
 
 const DEFAULT_PAGE_RECORDS: usize = 1000;
 const DEFAULT_PAGE_BYTES: u64 = 4 * limits::MIB as u64;
-
-/// What a stream encodes at a time.
-const PIECE_RECORDS: usize = 4096;
-const PIECE_BYTES: usize = 512 * limits::KIB;
-
-/// Well within the minute after which proxies drop a silent connection.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -53,6 +48,18 @@ pub(super) struct ReadParams {
     wait: Option<String>,
     /// Stream: go on past the present end, as records arrive.
     follow: Option<bool>,
+    /// Stream: the most records per second.
+    #[param(value_type = Option<u32>, minimum = 1)]
+    rate: Option<NonZeroU32>,
+    /// Stream: of the records that exist now, only each key's latest.
+    compacted: Option<bool>,
+    /// Only the records of this key.
+    key: Option<String>,
+    /// For a key that is not UTF-8.
+    key_base64: Option<String>,
+    /// With a key, on a topic with key versions: only its records from this version on.
+    #[param(value_type = Option<u64>, minimum = 1)]
+    from_version: Option<NonZeroU64>,
     encoding: Option<Encoding>,
 }
 
@@ -106,13 +113,17 @@ pub(super) async fn read(
     let to = position("to", params.to.as_deref())?;
     let (follow, encoding) = (params.follow.unwrap_or(false), params.encoding.unwrap_or_default());
 
+    let view = params.view()?;
+
     let Some(format) = streamed else {
-        if follow {
-            let advice = format!("send Accept: {NDJSON}, {EVENTS} or {ARROW}; for a page use wait");
-            return Err(Error::invalid(format!("follow needs a stream: {advice}")).into());
+        let of_streams = [("follow", follow), ("rate", params.rate.is_some()), ("compacted", view == View::Compacted)];
+        if let Some((name, _)) = of_streams.into_iter().find(|(_, given)| *given) {
+            let instead = if follow { "; for a page use wait" } else { "" };
+            let advice = format!("send Accept: {NDJSON}, {EVENTS} or {ARROW}{instead}");
+            return Err(Error::invalid(format!("{name} needs a stream: {advice}")).into());
         }
         let (budget, wait) = params.page_bounds()?;
-        let cursor = server.unless_stopping(server.broker.resume(&topic, from, to, params.incarnation)).await?;
+        let cursor = server.unless_stopping(server.broker.view(&topic, from, to, params.incarnation, view)).await?;
         return Ok(Page::gather(&server, cursor, budget, wait).await?.respond(encoding));
     };
 
@@ -124,12 +135,11 @@ pub(super) async fn read(
     }
     let to = if follow { to } else { to.or(Some(Position::Latest)) };
     let from_latest = from == Position::Latest;
-    let cursor = server.unless_stopping(server.broker.resume(&topic, from, to, params.incarnation)).await?;
+    let cursor = server.unless_stopping(server.broker.view(&topic, from, to, params.incarnation, view)).await?;
     let start = cursor.position().0;
     let headers = [(POSITION_HEADER, start.to_string()), (INCARNATION_HEADER, cursor.incarnation().to_string())];
-    let mut source = Source { cursor, follow, left: params.limit.map_or(usize::MAX, NonZeroUsize::get), ahead: None };
-    // While the status is unsent, a failure can still be a proper one.
-    source.ahead = server.unless_stopping(source.read()).await?;
+    let limit = params.limit.map_or(usize::MAX, NonZeroUsize::get);
+    let source = server.unless_stopping(Source::start(cursor, follow, limit, params.rate)).await?;
 
     let response = match format {
         Streamed::Lines => stream::respond(server, media_type, lines(source, encoding)),
@@ -148,6 +158,20 @@ pub(super) async fn read(
 }
 
 impl ReadParams {
+    fn view(&self) -> Result<View> {
+        let key = text_or_base64("key", self.key.as_deref(), self.key_base64.as_deref())?;
+        match (key, self.from_version, self.compacted.unwrap_or(false)) {
+            (None, Some(_), _) => Err(Error::invalid("from_version needs a key")),
+            (None, None, compacted) => Ok(if compacted { View::Compacted } else { View::All }),
+            (Some(_), _, true) => {
+                Err(Error::invalid("compacted takes no key: GET …/keys/KEY gives a key's latest record"))
+            }
+            (Some(key), version, false) => {
+                Ok(View::Key { key: key.into_owned().into(), from_version: version.map_or(0, NonZeroU64::get) })
+            }
+        }
+    }
+
     fn page_bounds(&self) -> Result<(Budget, Duration)> {
         let bytes = self.max_bytes.as_deref().map(parse_size).transpose().map_err(|error| error.at("max_bytes"))?;
         let wait = self.wait.as_deref().map(parse_duration).transpose().map_err(|error| error.at("wait"))?;
@@ -168,40 +192,15 @@ fn after_last_event(headers: &HeaderMap) -> Result<Option<Position>> {
     }
 }
 
-/// The records of one stream, in pieces.
-struct Source {
-    cursor: Cursor,
-    follow: bool,
-    /// What remains of `limit`.
-    left: usize,
-    ahead: Option<Batch>,
-}
-
-impl Source {
-    async fn read(&mut self) -> Result<Option<Batch>> {
-        let batch = self.cursor.next(Budget { records: self.left.min(PIECE_RECORDS), bytes: PIECE_BYTES }).await?;
-        self.left = self.left.saturating_sub(batch.as_ref().map_or(0, Batch::len));
-        Ok(batch)
-    }
-
-    /// `None` at the stream's end. Cancel-safe.
-    async fn next(&mut self) -> Result<Option<Batch>> {
-        while self.ahead.is_none() && self.left > 0 {
-            self.ahead = self.read().await?;
-            if self.ahead.is_some() || !self.follow || self.cursor.finished() {
-                break;
-            }
-            self.cursor.wait().await?;
-        }
-        Ok(self.ahead.take())
-    }
-}
-
 fn lines(mut source: Source, encoding: Encoding) -> impl Stream<Item = Result<Vec<Bytes>>> {
     async_stream::try_stream! {
         let mut writer = RecordWriter::new(encoding);
-        while let Some(batch) = source.next().await? {
-            yield vec![writer.lines(&batch, source.cursor.partition()).into()];
+        while let Some(piece) = source.next().await? {
+            match piece {
+                Piece::Records(batch) => yield vec![writer.lines(&batch, source.cursor.partition()).into()],
+                Piece::Silence if source.cursor.caught_up() => {}
+                Piece::Silence => yield vec![Bytes::from_static(b"\n")],
+            }
         }
     }
 }
@@ -215,16 +214,13 @@ fn events(
     const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
     async_stream::try_stream! {
         let mut writer = RecordWriter::new(encoding);
-        if source.ahead.is_none() {
+        if !source.has_records_at_hand() {
             yield vec![id.map_or(COMMENT, |id| format!("id: {id}\n\n").into())];
         }
-        loop {
-            match tokio::time::timeout(KEEP_ALIVE, source.next()).await {
-                Ok(batch) => {
-                    let Some(batch) = batch? else { break };
-                    yield vec![writer.events(&batch, source.cursor.partition(), &mut position).into()];
-                }
-                Err(_) => yield vec![COMMENT],
+        while let Some(piece) = source.next().await? {
+            match piece {
+                Piece::Records(batch) => yield vec![writer.events(&batch, source.cursor.partition(), &mut position).into()],
+                Piece::Silence => yield vec![COMMENT],
             }
         }
     }
@@ -234,12 +230,16 @@ fn columns(mut source: Source) -> impl Stream<Item = Result<Vec<Bytes>>> {
     async_stream::try_stream! {
         let empty = record_columns(&Batch::default(), source.cursor.partition())?;
         let mut writer = ArrowWriter::new(&empty.schema())?;
-        if source.follow && source.ahead.is_none() {
+        if source.follow && !source.has_records_at_hand() {
             // Readers block until they have the schema, which leaves only with a batch.
             yield writer.write(&empty)?;
         }
-        while let Some(batch) = source.next().await? {
-            yield writer.write(&record_columns(&batch, source.cursor.partition())?)?;
+        while let Some(piece) = source.next().await? {
+            match piece {
+                Piece::Records(batch) => yield writer.write(&record_columns(&batch, source.cursor.partition())?)?,
+                Piece::Silence if source.cursor.caught_up() => {}
+                Piece::Silence => yield writer.write(&empty)?,
+            }
         }
         yield writer.finish()?;
     }

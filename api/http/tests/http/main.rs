@@ -11,4 +11,5 @@ mod shutdown;
 mod sql;
 mod subscriptions;
 mod topics;
+mod views;
 mod websocket;

@@ -8,7 +8,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Budget, Single};
+use super::{Budget, Single, View};
 use crate::Broker;
 use crate::partitioned::for_each;
 
@@ -37,6 +37,7 @@ pub(super) struct Interleaved {
     broker: Broker,
     name: TopicName,
     to: Option<Position>,
+    view: View,
     /// All of its position but the offsets.
     base: PartitionOffsets,
     partitions: Vec<Partition>,
@@ -67,7 +68,13 @@ fn replaced(name: &TopicName) -> Error {
 }
 
 impl Interleaved {
-    pub(super) async fn open(broker: &Broker, name: &TopicName, from: Position, to: Option<Position>) -> Result<Self> {
+    pub(super) async fn open(
+        broker: &Broker,
+        name: &TopicName,
+        from: Position,
+        to: Option<Position>,
+        view: View,
+    ) -> Result<Self> {
         let family = broker.family(name).await?;
         for position in [Some(&from), to.as_ref()].into_iter().flatten() {
             match position {
@@ -99,6 +106,7 @@ impl Interleaved {
             name: name.clone(),
             look_at: to.as_ref().is_none_or(|to| future_time(to).is_some()).then(|| Instant::now() + LOOK_EVERY),
             to,
+            view,
             turn: (base.turn as usize % family.partitions.len(), 0),
             base,
             partitions: Vec::new(),
@@ -107,15 +115,19 @@ impl Interleaved {
             waits: Waits::new().into(),
         };
         cursor.add(family.partitions, &from, seen_in).await?;
+        // Partitions that are added from here on hold only new records.
+        if cursor.view == View::Compacted {
+            cursor.view = View::All;
+        }
         Ok(cursor)
     }
 
     /// Opens those of `all` that it does not read yet.
     async fn add(&mut self, all: Vec<TopicName>, from: &Position, seen_in: Option<u64>) -> Result<()> {
-        let (broker, to) = (&self.broker, self.to.as_ref());
+        let (broker, to, view) = (&self.broker, self.to.as_ref(), &self.view);
         let open = |(partition, name): (u32, TopicName)| async move {
             let (from, to) = (in_partition(from, partition), to.map(|to| in_partition(to, partition)));
-            let opened = Single::open(broker, &name, from, to, seen_in).await;
+            let opened = Single::open(broker, &name, from, to, seen_in, view.clone()).await;
             opened.map_err(|error| error.with("partition", u64::from(partition)))
         };
         let added: Vec<_> = (0..).zip(all).skip(self.partitions.len()).collect();

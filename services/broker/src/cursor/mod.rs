@@ -1,17 +1,22 @@
 //! The one way to read a topic, whichever tier its records are in.
 
+mod compaction;
 mod interleaved;
+mod keyed;
 mod single;
 mod topic_reader;
+mod view;
 
 use std::fmt;
 
 use esker_types::{Batch, Error, Position, Result, TopicName};
 use serde::{Serialize, Serializer};
 
+pub(crate) use self::compaction::Compactions;
 use self::interleaved::Interleaved;
 use self::single::Single;
 pub(crate) use self::topic_reader::TopicReader;
+pub use self::view::View;
 use crate::Broker;
 use crate::shard::is_partitioned;
 
@@ -58,6 +63,7 @@ impl Cursor {
         from: Position,
         to: Option<Position>,
         seen_in: Option<u64>,
+        view: View,
     ) -> Result<Self> {
         let incarnation = broker.context.incarnation;
         let carried = if let Position::Partitions(position) = &from { Some(position.incarnation) } else { None };
@@ -65,9 +71,9 @@ impl Cursor {
             let message = format!("incarnation {later} is not of this cluster, which is in incarnation {incarnation}");
             return Err(Error::invalid(message));
         }
-        let over = match Single::open(broker, name, from.clone(), to.clone(), seen_in).await {
+        let over = match Single::open(broker, name, from.clone(), to.clone(), seen_in, view.clone()).await {
             Err(error) if is_partitioned(&error) => {
-                Over::Partitions(Box::new(Interleaved::open(broker, name, from, to).await?))
+                Over::Partitions(Box::new(Interleaved::open(broker, name, from, to, view).await?))
             }
             single => Over::Topic(Box::new(single?)),
         };

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use esker_types::{Batch, ErrorCode, Offset, Position, Result, Timestamp, TopicName};
 use futures::StreamExt;
-use futures::stream::BoxStream;
 
-use super::{Budget, TopicReader};
+use super::view::{Selected, Selection};
+use super::{Budget, TopicReader, View};
 use crate::shard::Resolved;
 use crate::{Broker, calls};
 
@@ -25,9 +25,10 @@ pub(super) struct Single {
     floating: bool,
     /// On a topic with retention, when the position was last known not to have expired.
     checked: Option<Timestamp>,
+    selection: Selection,
     buffered: Batch,
     // In a mutex only so that a cursor is `Sync`; it is never locked.
-    stream: parking_lot::Mutex<Option<BoxStream<'static, Result<Batch>>>>,
+    stream: parking_lot::Mutex<Option<Selected>>,
 }
 
 fn future_time(position: &Position, resolved: &Resolved) -> Option<Timestamp> {
@@ -45,6 +46,7 @@ impl Single {
         from: Position,
         to: Option<Position>,
         seen_in: Option<u64>,
+        view: View,
     ) -> Result<Self> {
         let call = calls::Resolve { name: name.clone(), topic: None, position: from.clone() };
         let start = broker.router.call(name.slot(), call).await?;
@@ -60,7 +62,9 @@ impl Single {
                 future_time(&position, &resolved).map_or((resolved.offset, None), |time| (Offset::MAX, Some(time)))
             }
         };
+        let is_from_start = from == Position::Earliest || start.offset == Offset(0);
         Ok(Self {
+            selection: Selection::new(view, end.min(start.end_offset), is_from_start),
             offsets: start.offset..end,
             from_time: future_time(&from, &start),
             to_time,
@@ -101,11 +105,17 @@ impl Single {
             if self.finished() {
                 return Ok(None);
             }
-            let stream = self.stream.get_mut();
-            match stream.get_or_insert_with(|| self.reader.stream(self.offsets.clone())).next().await {
+            let (batches, covered) = match self.stream.get_mut() {
+                Some(open) => open,
+                none => none.insert(self.selection.open(&self.reader, self.offsets.clone()).await?),
+            };
+            match batches.next().await {
                 Some(Ok(batch)) => self.buffer(batch),
                 ended => {
-                    *stream = None;
+                    if let (None, Some(covered)) = (&ended, *covered) {
+                        self.offsets.start = covered.min(self.offsets.end);
+                    }
+                    *self.stream.get_mut() = None;
                     return ended.transpose();
                 }
             }

@@ -14,6 +14,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::context::Context;
 use crate::shard::Resolved;
 use crate::state::rows::TopicRef;
 use crate::{Broker, calls};
@@ -53,6 +54,10 @@ impl TopicReader {
 
     pub(super) fn name(&self) -> &TopicName {
         &self.name
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.broker.context
     }
 
     pub(super) fn now(&self) -> Timestamp {

@@ -31,6 +31,7 @@ pub use self::restore::{RestoreTarget, RestoredTopic, restore};
 use crate::checkpoint::Checkpoints;
 use crate::cluster::{self, Membership, Placement, Registration};
 use crate::context::Context;
+use crate::cursor::Compactions;
 use crate::metrics::Metrics;
 use crate::roster::{Member, Roster};
 use crate::router::{Router, Routes};
@@ -146,6 +147,7 @@ impl Node {
             metadata: metadata.clone(),
             roster: roster.subscribe(),
             cold_reader: ColdReader::open(bucket.clone(), pool.clone(), cache).await?,
+            compactions: Compactions::new(pool.clone(), data_dir, settings.compaction_memory()),
             cold_writer: ColdWriter::new(bucket.clone(), pool),
             checkpoints: Checkpoints::new(bucket.clone(), &settings),
             bucket,

@@ -14,4 +14,5 @@ mod stores;
 mod subscriptions;
 mod tiers;
 mod topics;
+mod views;
 mod world;

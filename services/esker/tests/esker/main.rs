@@ -4,6 +4,7 @@ mod client_producers;
 mod commands;
 mod consume_command;
 mod crash;
+mod replay_command;
 mod serve;
 mod subscription_command;
 mod topic_settings;

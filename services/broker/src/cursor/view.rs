@@ -1,0 +1,93 @@
+//! Which of a topic's records a cursor gives.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_stream::try_stream;
+use bytes::Bytes;
+use esker_types::{Batch, Offset, Result};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use roaring::RoaringTreemap;
+use tokio::sync::OnceCell;
+
+use super::TopicReader;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum View {
+    #[default]
+    All,
+    /// With a `from_version` above zero, only records that have such a version or a later one.
+    Key { key: Bytes, from_version: u64 },
+    /// Of the records that exist when the cursor opens, each key's latest and those without a key; then all new ones.
+    /// A read from the topic's start leaves out tombstones, as its reader has no earlier value to forget.
+    Compacted,
+}
+
+/// A view of one topic or partition, as it is being read.
+pub(super) enum Selection {
+    All,
+    Key { key: Bytes, from_version: u64 },
+    Compacted { horizon: Offset, keeps_tombstones: bool, survivors: Arc<OnceCell<RoaringTreemap>> },
+}
+
+/// Records, and the offset up to which they are all that the view has. `None` if the last of them tells that.
+pub(super) type Selected = (BoxStream<'static, Result<Batch>>, Option<Offset>);
+
+impl Selection {
+    pub(super) fn new(view: View, horizon: Offset, is_from_start: bool) -> Self {
+        match view {
+            View::All => Self::All,
+            View::Key { key, from_version } => Self::Key { key, from_version },
+            View::Compacted => Self::Compacted { horizon, keeps_tombstones: !is_from_start, survivors: Arc::default() },
+        }
+    }
+
+    pub(super) async fn open(&self, reader: &TopicReader, offsets: Range<Offset>) -> Result<Selected> {
+        Ok(match self {
+            Self::Key { key, from_version } => {
+                if offsets.start >= reader.known_end() {
+                    reader.resolve(esker_types::Position::Latest).await?;
+                }
+                let end = offsets.end.min(reader.known_end()).max(offsets.start);
+                (reader.stream_key(key.clone(), *from_version, offsets.start..end), Some(end))
+            }
+            Self::Compacted { horizon, keeps_tombstones, survivors } if offsets.start < *horizon => (
+                compacted(reader.clone(), offsets.start..*horizon, *keeps_tombstones, survivors.clone()),
+                Some(*horizon),
+            ),
+            _ => (reader.stream(offsets), None),
+        })
+    }
+}
+
+fn compacted(
+    reader: TopicReader,
+    offsets: Range<Offset>,
+    keeps_tombstones: bool,
+    survivors: Arc<OnceCell<RoaringTreemap>>,
+) -> BoxStream<'static, Result<Batch>> {
+    /// Reading on past this many unwanted records costs about as much as starting anew.
+    const REACH: u64 = 65_536;
+    try_stream! {
+        let find = || reader.context().compactions.survivors(reader.stream(offsets.clone()), keeps_tombstones);
+        let survivors = survivors.get_or_try_init(find).await?;
+        let first_from = |offset: Offset| survivors.select(offset.0.checked_sub(1).map_or(0, |last| survivors.rank(last)));
+        let mut next = first_from(offsets.start);
+        while let Some(start) = next.take() {
+            let mut batches = reader.stream(Offset(start)..offsets.end);
+            while let Some(batch) = batches.try_next().await? {
+                let kept = batch.filtered(|stored| survivors.contains(stored.offset.0))?;
+                if !kept.is_empty() {
+                    yield kept;
+                }
+                let following = first_from(batch.end_offset());
+                if following.is_none_or(|offset| offset > batch.end_offset().0 + REACH) {
+                    next = following;
+                    break;
+                }
+            }
+        }
+    }
+    .boxed()
+}
