@@ -19,6 +19,10 @@ impl Failure {
     pub fn with_status(status: StatusCode, error: Error) -> Self {
         Self { status, error }
     }
+
+    pub fn into_error(self) -> Error {
+        self.error
+    }
 }
 
 impl From<Error> for Failure {

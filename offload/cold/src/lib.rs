@@ -6,6 +6,7 @@
 mod bucket;
 pub mod columns;
 mod format;
+pub mod iceberg;
 mod pool;
 pub mod query;
 mod read;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use esker_cold::iceberg::LoadedTable;
 use esker_rpc::Service;
 use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
 use esker_types::{
@@ -84,6 +85,11 @@ shard_calls! {
     30 REPEATABLE Snapshot { name: TopicName } -> ColdSnapshot = |shard| shard.snapshot(name);
     31 REPEATABLE OffloadAll {} -> () = |shard| shard.offload_all();
     32 ONCE Split {} -> ShardId = |shard| shard.split();
+
+    // The Iceberg catalog.
+    110 REPEATABLE LoadTable { name: TopicName } -> LoadedTable = |shard| shard.load_table(name);
+    111 REPEATABLE ListNamespaces {} -> (Vec<Namespace>, Slot)
+        = |shard| shard.namespaces().map_ok(|namespaces| (namespaces, shard.slots.end));
 
     // Partitioned topics.
     50 REPEATABLE LookUp { name: TopicName } -> Option<TopicHead> = |shard| shard.look_up(name);

@@ -10,6 +10,7 @@ mod checkpoint;
 mod cluster;
 mod context;
 mod cursor;
+mod lakehouse;
 mod metrics;
 mod node;
 mod partitioned;

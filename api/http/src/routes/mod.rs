@@ -2,6 +2,7 @@
 
 mod append;
 mod cluster;
+mod iceberg;
 mod keys;
 mod openapi;
 mod page;
@@ -58,6 +59,7 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
         .routes(routes!(cluster::offload_cluster))
         .split_for_parts();
     Ok(router
+        .nest("/iceberg", iceberg::router())
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(Extension(openapi::Document::of(&description)?))

@@ -89,7 +89,7 @@ impl ColdReader {
         ColdFile::new(self.clone(), object.clone())
     }
 
-    async fn index(&self, object: &ColdObject) -> Result<Arc<FileIndex>> {
+    pub(crate) async fn index(&self, object: &ColdObject) -> Result<Arc<FileIndex>> {
         let block = Block::metadata(object);
         if let Some(cached) = self.indexes.get(&block.key) {
             return Ok(cached.value().clone());

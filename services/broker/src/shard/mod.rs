@@ -13,6 +13,7 @@ mod fetch;
 mod load;
 mod log_driver;
 mod memory;
+mod namespaces;
 mod parents;
 mod relay;
 mod repair;

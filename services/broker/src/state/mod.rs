@@ -3,6 +3,7 @@
 
 pub(crate) mod backlog_rows;
 pub(crate) mod hot_index;
+pub(crate) mod iceberg_rows;
 pub(crate) mod layers;
 pub(crate) mod partition_rows;
 pub(crate) mod row;

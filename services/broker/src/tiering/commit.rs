@@ -108,7 +108,12 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// The object becomes garbage, unless this commit has added a run in it.
+    /// For an object that holds no run, but that a row of this commit refers to.
+    pub(super) fn keep_upload(&mut self, path: &str) {
+        self.added_paths.insert(path.to_owned());
+    }
+
+    /// The object becomes garbage, unless this commit keeps it or has added a run in it.
     pub(super) fn end_upload(&mut self, path: &str) -> Result<()> {
         self.change(Upload::key(path).delete());
         if !self.added_paths.contains(path) {
@@ -117,7 +122,7 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    fn discard(&mut self, path: &str, after: Duration) -> Result<()> {
+    pub(super) fn discard(&mut self, path: &str, after: Duration) -> Result<()> {
         let garbage = Garbage { due: self.now.plus(after), path: path.to_owned() };
         self.change(garbage.key().put(&garbage)?);
         Ok(())

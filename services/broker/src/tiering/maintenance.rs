@@ -6,8 +6,8 @@ use std::time::Duration;
 use esker_types::{Result, Timestamp};
 
 use super::commit::Commit;
-use super::garbage;
 use super::merge::{Merges, Scope};
+use super::{garbage, iceberg};
 use crate::shard::Shard;
 use crate::state::rows::Review;
 
@@ -24,6 +24,7 @@ pub(crate) async fn maintain_continually(shard: Arc<Shard>) {
     }
     loop {
         promote_on_request(&shard).await;
+        iceberg::publish_on_request(&shard).await;
         match step(&shard).await {
             Ok(next) => {
                 let sleep = next.map_or(LONGEST_SLEEP, |due| due.since(shard.context.now()).min(LONGEST_SLEEP));

@@ -5,6 +5,7 @@
 
 mod commit;
 mod garbage;
+mod iceberg;
 mod maintenance;
 mod merge;
 mod offload;
@@ -38,6 +39,7 @@ pub(crate) struct Tiering {
     /// Fires after each attempt to offload, whatever came of it, and when one stalls.
     attempted: Notify,
     promotions: Mutex<VecDeque<Promotion>>,
+    publications: Mutex<Vec<iceberg::Publication>>,
     last_failure: Mutex<Option<Error>>,
     /// A checkpoint write waits out an outage instead of failing, so it is no `last_failure`.
     stalled: AtomicBool,

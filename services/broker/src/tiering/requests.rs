@@ -2,8 +2,8 @@
 
 use std::pin::pin;
 
-use esker_cold::FileKind;
-use esker_types::{Error, FileInfo, Result, TopicFiles, TopicInfo, TopicName};
+use esker_cold::{ColdRun, FileKind};
+use esker_types::{Error, FileInfo, Offset, Result, TopicFiles, TopicInfo, TopicName};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
@@ -20,7 +20,7 @@ impl Shard {
     }
 
     /// Waits until the checkpoint has the topic as it is now.
-    async fn checkpoint_head(&self, name: &TopicName) -> Result<TopicRef> {
+    pub(super) async fn checkpoint_head(&self, name: &TopicName) -> Result<TopicRef> {
         let key = TopicHead::key(name).bytes;
         let (topic, last_segment) = self
             .inspect(|memory| {
@@ -88,7 +88,7 @@ impl Shard {
         }
     }
 
-    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+    pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             value = work => Ok(value),
             _ = self.stopped() => Err(moving()),
@@ -97,22 +97,32 @@ impl Shard {
 
     /// Promotes the topic's runs in shared files first, and purges its expired records, since an outside tool could
     /// tell neither from the rest.
-    pub(crate) async fn files(&self, name: &TopicName) -> Result<TopicFiles> {
+    pub(super) async fn prepare_listing(&self, name: &TopicName) -> Result<(TopicRef, Offset)> {
         let TopicHead { topic, start_offset, .. } = self.inspect(|memory| memory.head(name)).await?;
         let cold = self.cold_head(topic).await?;
         if cold.start < start_offset && start_offset < cold.end {
             self.checkpoint_head(name).await?;
         }
         self.promote(name, topic).await?;
+        Ok((topic, start_offset))
+    }
+
+    /// The runs from `start` on, as far as each is a file of the topic's own.
+    pub(super) async fn own_runs(&self, name: &TopicName, topic: TopicRef, start: Offset) -> Result<Vec<ColdRun>> {
+        let runs = self.checkpoint.scan(topic.runs_from(start), usize::MAX).await?;
+        self.inspect(|memory| memory.head_of(name, topic)).await?;
+        Ok(runs.into_iter().take_while(|run| run.kind != FileKind::Shared).collect())
+    }
+
+    pub(crate) async fn files(&self, name: &TopicName) -> Result<TopicFiles> {
+        let (topic, start_offset) = self.prepare_listing(name).await?;
         // With no commit under way, whichever commit replaces a listed file starts its grace after this moment.
         let exclusive = timeout(self.context.settings.patience, self.tiering.commit_lock.lock()).await;
         let exclusive =
             exclusive.map_err(|_| Error::unavailable(self.tiering.with_cause("the bucket does not answer")))?;
         let valid_until = self.context.now().plus(self.context.settings.replaced_file_grace);
         drop(exclusive);
-        let runs = self.checkpoint.scan(topic.runs_from(start_offset), usize::MAX).await?;
-        self.inspect(|memory| memory.head_of(name, topic)).await?;
-        let own = runs.into_iter().take_while(|run| run.kind != FileKind::Shared);
+        let own = self.own_runs(name, topic, start_offset).await?.into_iter();
         let files: Vec<_> = own
             .map(|run| FileInfo {
                 url: self.context.bucket.url_of(&run.object.path),

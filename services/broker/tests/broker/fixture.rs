@@ -129,6 +129,7 @@ async fn write(directory: &Path) {
     broker.append(&name("both"), sequenced("p", 0, &[r#"{"tier":"cold"}"#])).await.unwrap();
     broker.append(&name("deleted"), records(&["gone"])).await.unwrap();
     broker.offload(&name("both")).await.unwrap();
+    broker.load_table(&name("both")).await.unwrap();
     broker.append(&name("both"), sequenced("p", 1, &[r#"{"tier":"hot"}"#])).await.unwrap();
     broker.delete(&name("deleted")).await.unwrap();
     node.close().await;
@@ -145,6 +146,7 @@ async fn check(directory: &Path) {
     assert_eq!(broker.append(&name("shared"), keyed()).await.unwrap().duplicates, 1);
     assert_eq!(broker.append(&name("both"), sequenced("p", 1, &["again", "new"])).await.unwrap().duplicates, 1);
     assert_eq!(broker.offload(&name("both")).await.unwrap().offloaded_offset, Offset(3));
+    assert!(broker.load_table(&name("both")).await.unwrap().metadata.contains(r#""total-records":"3""#));
     assert_eq!(broker.files(&name("shared")).await.unwrap().end_offset, Offset(1));
     node.close().await;
 }

@@ -6,6 +6,7 @@ mod bucket;
 mod cluster;
 mod disk;
 mod fixture;
+mod iceberg;
 mod partitions;
 mod positions;
 mod restored_readers;

@@ -2,6 +2,7 @@
 
 mod backlogs;
 mod failover;
+mod iceberg;
 mod nodes;
 mod operations;
 mod subscriptions;
