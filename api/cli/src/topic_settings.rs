@@ -15,6 +15,9 @@ pub(crate) struct Settings {
     /// Spread the records over this many partitions, by key. More can be added later
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::PARTITIONS)))]
     partitions: Option<u32>,
+    /// Number each key's records, and allow conditional appends. Fixed once there are records or partitions
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    key_versions: Option<bool>,
     /// Remove records older than this, such as 7d [default: forever]
     #[arg(long, value_name = "DURATION")]
     retention_time: Option<Keep<Duration>>,
@@ -84,6 +87,7 @@ impl From<Settings> for TopicConfig {
                 acknowledged: flags.retention_acknowledged,
             },
             ttl: flags.ttl,
+            key_versions: flags.key_versions,
             backlog_quota: BacklogQuota {
                 records: flags.backlog_records.map(|limit| limit.0),
                 size: flags.backlog_size.map(|limit| limit.0),
@@ -100,7 +104,7 @@ impl From<Settings> for TopicConfig {
 pub(crate) fn in_effect(config: &TopicConfig) -> impl PartialEq + use<> {
     let TopicConfig { columns, partitions, retention, backlog_quota: quota, .. } = config;
     (
-        (columns.unwrap_or_default(), *partitions, config.time_to_live()),
+        (columns.unwrap_or_default(), *partitions, config.time_to_live(), config.has_key_versions()),
         (retention.max_age(), retention.max_bytes(), retention.removes_acknowledged()),
         (quota.max_records(), quota.max_bytes(), quota.enforced_by()),
     )

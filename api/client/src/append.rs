@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
@@ -20,7 +21,8 @@ pub struct AppendOptions {
 }
 
 impl Client {
-    /// Returns once every record is durable.
+    /// Returns once every record is durable. If a record's `expected_version` is not its key's, it stores none and
+    /// fails with `version_conflict`.
     pub async fn append(&self, topic: &TopicName, batch: &Batch, options: &AppendOptions) -> Result<Appended> {
         self.append_encoded(topic, encode_arrow(batch)?, options).await
     }
@@ -65,7 +67,11 @@ pub fn encode_arrow(batch: &Batch) -> Result<Bytes> {
     let all = envelope::full_schema();
     let names = OPTIONAL.into_iter().zip(used).filter_map(|(name, used)| used.then_some(name));
     let indices: Result<Vec<_>, _> = names.chain([envelope::VALUE]).map(|name| all.index_of(name)).collect();
-    let schema = Arc::new(indices.and_then(|indices| all.project(&indices)).map_err(failed)?);
+    let mut fields = indices.and_then(|indices| all.project(&indices)).map_err(failed)?.fields().to_vec();
+    if batch.is_conditional() {
+        fields.push(Arc::new(Field::new(envelope::EXPECTED_VERSION, DataType::Int64, true)));
+    }
+    let schema = Arc::new(Schema::new(fields));
     let columns = envelope::to_arrow(batch, &schema)?;
     let body = Vec::with_capacity(batch.byte_len() + 32 * batch.len() + 4096);
     let mut writer = StreamWriter::try_new(body, &schema).map_err(failed)?;

@@ -7,8 +7,8 @@ use esker_cold::iceberg::LoadedTable;
 use esker_rpc::Service;
 use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
 use esker_types::{
-    Batch, ConfigChange, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicConfig, TopicFiles,
-    TopicId, TopicInfo, TopicName, TopicPage,
+    Batch, ConfigChange, IdempotencyKey, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicConfig,
+    TopicFiles, TopicId, TopicInfo, TopicName, TopicPage,
 };
 use futures::TryFutureExt;
 use serde::de::DeserializeOwned;
@@ -107,6 +107,8 @@ shard_calls! {
         = |shard| shard.append_part(name, *parent, batch, recognition);
     58 REPEATABLE Complete { name: TopicName, id: TopicId, producer: ProducerName, end: u64 } -> ()
         = |shard| shard.complete(name, *id, producer, *end);
+    80 REPEATABLE Withdraw { name: TopicName, id: TopicId, key: IdempotencyKey, fingerprint: u64 } -> ()
+        = |shard| shard.withdraw(name, *id, key, *fingerprint);
 
     // Subscriptions.
     60 REPEATABLE Subscribe { name: TopicName, member: Member, change: SubscriptionChange } -> ()

@@ -67,6 +67,9 @@ pub struct Appended {
     pub duplicates: u64,
     /// On a partitioned topic, one for each record.
     pub results: Vec<Placement>,
+    /// On a topic with key versions, one for each record. `None` for a record without a key, and for a duplicate
+    /// whose version is no longer tracked.
+    pub key_versions: Vec<Option<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

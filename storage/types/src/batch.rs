@@ -21,13 +21,16 @@ pub struct Batch {
     count: usize,
     /// Numbers the records that carry no sequence of their own.
     producer: Option<Producer>,
+    /// Spares other batches the search for an `expected_version`.
+    may_be_conditional: bool,
     body: Bytes,
 }
 
 impl Batch {
     /// Reads a stored [`Batch::body`], as [`Batch::stamped`] then placed it.
     pub fn decode(body: Bytes, first: Offset, time: Timestamp, producer: Option<Producer>) -> Result<Self> {
-        let mut batch = Self { base_offset: first, base_time: time, end_offset: first, count: 0, producer, body };
+        let mut batch =
+            Self { base_offset: first, base_time: time, end_offset: first, producer, body, ..Self::default() };
         let mut records = batch.iter();
         let count = records.by_ref().count();
         if !records.rest.is_empty() {
@@ -50,6 +53,11 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.count == 0
+    }
+
+    /// Whether any record has an `expected_version`.
+    pub fn is_conditional(&self) -> bool {
+        self.may_be_conditional && self.iter().any(|stored| stored.record.expected_version.is_some())
     }
 
     pub fn body(&self) -> &Bytes {
@@ -176,6 +184,7 @@ pub struct BatchBuilder {
     base: (Offset, Timestamp),
     next_offset: Offset,
     time: Timestamp,
+    conditional: bool,
 }
 
 impl BatchBuilder {
@@ -197,6 +206,7 @@ impl BatchBuilder {
     #[inline]
     pub fn push_copy(&mut self, record: &Record<'_>) {
         record.encode(Step::default(), &mut self.body);
+        self.conditional |= record.expected_version.is_some();
         self.count += 1;
         self.next_offset = self.next_offset.next();
     }
@@ -213,6 +223,7 @@ impl BatchBuilder {
         };
         let step = Step { skipped_offsets, micros: stored.publish_time.0.wrapping_sub(self.time.0) };
         stored.record.encode(step, &mut self.body);
+        self.conditional |= stored.record.expected_version.is_some();
         self.count += 1;
         (self.next_offset, self.time) = (stored.offset.next(), stored.publish_time);
         Ok(())
@@ -237,6 +248,7 @@ impl BatchBuilder {
             end_offset: self.next_offset,
             count: self.count,
             producer: None,
+            may_be_conditional: self.conditional,
             body: self.body.into(),
         }
     }

@@ -29,10 +29,12 @@ pub enum ErrorCode {
     Internal,
     /// Another consumer has the exclusive subscription, or this consumer's name.
     ConsumerConflict,
+    /// A key does not have the version that a record expects.
+    VersionConflict,
 }
 
 impl ErrorCode {
-    const NAMES: [(Self, &'static str); 13] = [
+    const NAMES: [(Self, &'static str); 14] = [
         (Self::InvalidRequest, "invalid_request"),
         (Self::NotFound, "not_found"),
         (Self::SequenceGap, "sequence_gap"),
@@ -46,6 +48,7 @@ impl ErrorCode {
         (Self::DataDamaged, "data_damaged"),
         (Self::Internal, "internal"),
         (Self::ConsumerConflict, "consumer_conflict"),
+        (Self::VersionConflict, "version_conflict"),
     ];
 
     pub fn name(self) -> &'static str {

@@ -42,6 +42,10 @@ pub const PARTITIONS: u32 = 256;
 /// Records in one append to a partitioned topic. Its answer places each of them, and is held whole.
 pub const PARTITIONED_APPEND_RECORDS: usize = 100_000;
 
+/// Records in one append to a topic with key versions. Their keys' rows are held in memory together, and the shard
+/// sequences nothing else while it counts them up.
+pub const VERSIONED_APPEND_RECORDS: usize = 10_000;
+
 /// Records in one ack, nack or extension: the most that one receive gives. They are logged as one step.
 pub const ACK_RECORDS: usize = PAGE_RECORDS;
 

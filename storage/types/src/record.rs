@@ -19,6 +19,8 @@ pub struct Record<'a> {
     pub transaction: Option<&'a [u8]>,
     /// Whatever a protocol adapter needs to give the record back in its original form.
     pub protocol: Option<&'a [u8]>,
+    /// The version that the key must have for the append to succeed; 0 if it must have no record. Never stored.
+    pub expected_version: Option<u64>,
 }
 
 /// The producer that sent a record, and its number for it.
@@ -63,7 +65,8 @@ const SCHEMA_VERSION: u64 = 1 << 9;
 const ORIGIN: u64 = 1 << 10;
 const TRANSACTION: u64 = 1 << 11;
 const PROTOCOL: u64 = 1 << 12;
-const KNOWN_FIELDS: u64 = (1 << 13) - 1;
+const EXPECTED_VERSION: u64 = 1 << 13;
+const KNOWN_FIELDS: u64 = (1 << 14) - 1;
 
 impl<'a> Record<'a> {
     pub fn of_value(value: &'a [u8]) -> Self {
@@ -90,7 +93,8 @@ impl<'a> Record<'a> {
             | flag(self.schema_version.is_some(), SCHEMA_VERSION)
             | flag(self.origin.is_some(), ORIGIN)
             | flag(self.transaction.is_some(), TRANSACTION)
-            | flag(self.protocol.is_some(), PROTOCOL);
+            | flag(self.protocol.is_some(), PROTOCOL)
+            | flag(self.expected_version.is_some(), EXPECTED_VERSION);
         put(out, flags);
         if let Some(value) = self.value {
             put_bytes(out, value);
@@ -135,6 +139,9 @@ impl<'a> Record<'a> {
         }
         for bytes in [self.transaction, self.protocol].into_iter().flatten() {
             put_bytes(out, bytes);
+        }
+        if let Some(version) = self.expected_version {
+            put(out, version);
         }
     }
 
@@ -188,6 +195,9 @@ impl<'a> Record<'a> {
         }
         if flags & PROTOCOL != 0 {
             self.protocol = Some(take_bytes(input)?);
+        }
+        if flags & EXPECTED_VERSION != 0 {
+            self.expected_version = Some(take(input)?);
         }
         (flags <= KNOWN_FIELDS).then_some(())
     }

@@ -27,9 +27,15 @@ pub struct TopicConfig {
     pub ttl: Option<Keep<Duration>>,
     /// On a partitioned topic, of each partition.
     pub backlog_quota: BacklogQuota,
+    /// Whether each key's records are numbered. Left out later, it stays.
+    pub key_versions: Option<bool>,
 }
 
 impl TopicConfig {
+    pub fn has_key_versions(&self) -> bool {
+        self.key_versions == Some(true)
+    }
+
     pub fn time_to_live(&self) -> Option<Duration> {
         if let Some(Keep::UpTo(ttl)) = self.ttl { Some(ttl) } else { None }
     }
@@ -75,6 +81,7 @@ impl ConfigChange {
             retention: given.retention.merged_into(base.retention),
             ttl: given.ttl.or(base.ttl),
             backlog_quota: given.backlog_quota.merged_into(base.backlog_quota)?,
+            key_versions: given.key_versions.or(current.key_versions),
         })
     }
 }

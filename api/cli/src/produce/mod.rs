@@ -89,7 +89,8 @@ impl Produce {
         };
         let progress = progress.with_position(skipped);
         let sending = async {
-            while let Some(batch) = feed.next(limits::PARTITIONED_APPEND_RECORDS, &progress).await? {
+            // As many as any kind of topic takes.
+            while let Some(batch) = feed.next(limits::VERSIONED_APPEND_RECORDS, &progress).await? {
                 let batch = self.timing.applied_to(batch);
                 sender.send(&batch).await?;
                 progress.inc(batch.len() as u64);

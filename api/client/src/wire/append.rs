@@ -15,6 +15,9 @@ pub struct AppendAnswer {
     /// On a partitioned topic, where each record went, in the request's order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<RecordPlace>,
+    /// On a topic with key versions, each record's; null without a key, or for a duplicate too old to be placed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_versions: Vec<Option<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -29,18 +32,18 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl From<Appended> for AppendAnswer {
-    fn from(Appended { first_offset, count, duplicates, results }: Appended) -> Self {
+    fn from(Appended { first_offset, count, duplicates, results, key_versions }: Appended) -> Self {
         let place = |Placement { partition, offset }| RecordPlace { partition, offset: offset.map(|offset| offset.0) };
         let results = results.into_iter().map(place).collect();
-        Self { first_offset: first_offset.map(|offset| offset.0), count, duplicates, results }
+        Self { first_offset: first_offset.map(|offset| offset.0), count, duplicates, results, key_versions }
     }
 }
 
 impl From<AppendAnswer> for Appended {
-    fn from(AppendAnswer { first_offset, count, duplicates, results }: AppendAnswer) -> Self {
+    fn from(AppendAnswer { first_offset, count, duplicates, results, key_versions }: AppendAnswer) -> Self {
         let place = |RecordPlace { partition, offset }| Placement { partition, offset: offset.map(Offset) };
         let results = results.into_iter().map(place).collect();
-        Self { first_offset: first_offset.map(Offset), count, duplicates, results }
+        Self { first_offset: first_offset.map(Offset), count, duplicates, results, key_versions }
     }
 }
 

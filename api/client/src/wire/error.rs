@@ -31,7 +31,10 @@ pub fn http_status(code: ErrorCode) -> u16 {
     match code {
         ErrorCode::InvalidRequest => 400,
         ErrorCode::NotFound => 404,
-        ErrorCode::SequenceGap | ErrorCode::IdempotencyConflict | ErrorCode::ConsumerConflict => 409,
+        ErrorCode::SequenceGap
+        | ErrorCode::IdempotencyConflict
+        | ErrorCode::ConsumerConflict
+        | ErrorCode::VersionConflict => 409,
         ErrorCode::TooLarge => 413,
         ErrorCode::UnsupportedMediaType => 415,
         ErrorCode::OffsetOutOfRange => 416,

@@ -37,6 +37,10 @@ pub struct TopicSettings {
     /// Null is none, which is the default.
     #[serde(default, deserialize_with = "null_lifts", skip_serializing_if = "Option::is_none")]
     pub backlog_quota: Option<QuotaSettings>,
+    /// Numbers each key's records, and allows `expected_version`. It is fixed once the topic has records or
+    /// partitions, and stays if it is left out, even on `PUT`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_versions: Option<bool>,
 }
 
 /// A record expires once it is past any bound. On a partitioned topic they apply to each partition.
@@ -104,7 +108,7 @@ fn as_text<S: Serializer>(bound: &Option<impl ToString>, serializer: S) -> Resul
 }
 
 impl From<TopicConfig> for TopicSettings {
-    fn from(TopicConfig { columns, partitions, retention, ttl, backlog_quota }: TopicConfig) -> Self {
+    fn from(TopicConfig { columns, partitions, retention, ttl, backlog_quota, key_versions }: TopicConfig) -> Self {
         let columns = columns.map(|policy| match policy {
             ColumnPolicy::Auto => Columns::Auto,
             ColumnPolicy::None => Columns::None,
@@ -118,19 +122,27 @@ impl From<TopicConfig> for TopicSettings {
             retention: (retention != Retention::default()).then_some(given),
             ttl,
             backlog_quota,
+            key_versions,
         }
     }
 }
 
 impl From<TopicSettings> for TopicConfig {
-    fn from(TopicSettings { columns, partitions, retention, ttl, backlog_quota }: TopicSettings) -> Self {
+    fn from(TopicSettings { columns, partitions, retention, ttl, backlog_quota, key_versions }: TopicSettings) -> Self {
         let columns = columns.map(|columns| match columns {
             Columns::Auto => ColumnPolicy::Auto,
             Columns::None => ColumnPolicy::None,
         });
         let RetentionSettings { time, size, acknowledged } = retention.unwrap_or_default();
         let backlog_quota = backlog_quota.unwrap_or_default().into();
-        Self { columns, partitions, retention: Retention { time, size, acknowledged }, ttl, backlog_quota }
+        Self {
+            columns,
+            partitions,
+            retention: Retention { time, size, acknowledged },
+            ttl,
+            backlog_quota,
+            key_versions,
+        }
     }
 }
 
@@ -143,5 +155,12 @@ pub(super) fn known_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Resu
     let (columns, partitions, retention) =
         (known(&all, "columns"), known(&all, "partitions"), known(&all, "retention"));
     let ttl = known(&all, "ttl").and_then(|given| keep(given).ok());
-    Ok(TopicSettings { columns, partitions, retention, ttl, backlog_quota: known(&all, "backlog_quota") })
+    Ok(TopicSettings {
+        columns,
+        partitions,
+        retention,
+        ttl,
+        backlog_quota: known(&all, "backlog_quota"),
+        key_versions: known(&all, "key_versions"),
+    })
 }

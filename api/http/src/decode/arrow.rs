@@ -26,11 +26,11 @@ impl ArrowBody {
     pub async fn decode(self, share: &mut Share) -> Result<Batch> {
         let Self(frames) = self;
         let known = read_schema();
-        if let Some(field) = frames.schema.fields().iter().find(|field| known.column_with_name(field.name()).is_none())
-        {
+        let is_known = |name: &str| name == envelope::EXPECTED_VERSION || known.column_with_name(name).is_some();
+        if let Some(field) = frames.schema.fields().iter().find(|field| !is_known(field.name())) {
             let name = quoted(field.name());
             return Err(Error::invalid(format!(
-                "{name} is not a column of a record: use _value, _key, _event_time, _deliver_at and _headers"
+                "{name} is not a column of a record: use _value, _key, _event_time, _deliver_at, _headers and _expected_version"
             )));
         }
 

@@ -67,6 +67,8 @@ pub(crate) struct NewRecord<'a> {
     /// No subscription delivers the record before this time. Reads and SQL do not wait.
     #[schema(value_type = Option<String>, format = DateTime)]
     deliver_at: Option<Text<'a>>,
+    /// On a topic with key versions: the version that the key must have, or 0 if it must have no record yet.
+    expected_version: Option<u64>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -122,6 +124,7 @@ impl NewRecord<'_> {
             headers,
             event_time: time("event_time", self.event_time.as_deref())?,
             deliver_at: time("deliver_at", self.deliver_at.as_deref())?,
+            expected_version: self.expected_version,
             ..Record::default()
         })
     }

@@ -36,6 +36,8 @@ pub(super) struct AppendParams {
     key: Option<String>,
     /// Octet stream: the record's key, if it is not text.
     key_base64: Option<String>,
+    /// Octet stream: the version that the key must have, or 0 if it must have no record yet.
+    expected_version: Option<u64>,
     /// With `sequence`, makes a retry safe. A JSON request has both in its body.
     producer: Option<String>,
     /// The number of the request's first record, counted from 0 per producer and topic.
@@ -46,13 +48,22 @@ enum Format {
     Json,
     Ndjson(Picks),
     Arrow,
-    Value { key: Option<Vec<u8>>, deliver_at: Option<Timestamp> },
+    Value { key: Option<Vec<u8>>, deliver_at: Option<Timestamp>, expected_version: Option<u64> },
 }
 
 impl Format {
     fn choose(media_type: Option<&str>, params: AppendParams) -> Result<Self> {
-        let AppendParams { key_field, time_field, deliver_at_field, deliver_at, key, key_base64, producer, .. } =
-            params;
+        let AppendParams {
+            key_field,
+            time_field,
+            deliver_at_field,
+            deliver_at,
+            key,
+            key_base64,
+            producer,
+            expected_version,
+            ..
+        } = params;
         let deliver_at = with_zone("deliver_at", deliver_at.as_deref())?;
         let picks = Picks { key_field, time_field, deliver_at_field, deliver_at };
         let (picks_given, key_given) = (picks.names_a_field(), key.is_some() || key_base64.is_some());
@@ -63,6 +74,7 @@ impl Format {
             Some(BYTES) => Self::Value {
                 key: text_or_base64("key", key.as_deref(), key_base64.as_deref())?.map(Vec::from),
                 deliver_at,
+                expected_version,
             },
             other => {
                 let advice = format!(
@@ -77,6 +89,11 @@ impl Format {
         }
         if key_given && media_type != Some(BYTES) {
             return Err(Error::invalid(format!("the parameters key and key_base64 apply only to {BYTES}")));
+        }
+        if expected_version.is_some() && media_type != Some(BYTES) {
+            return Err(Error::invalid(format!(
+                "the parameter expected_version applies only to {BYTES}; in JSON and Arrow each record has its own"
+            )));
         }
         if deliver_at.is_some() && matches!(format, Self::Json | Self::Arrow) {
             return Err(Error::invalid(
@@ -98,9 +115,14 @@ impl Format {
             }
             Self::Ndjson(picks) => by_size(body.len(), move || ndjson::decode(&body, &picks)).await?,
             Self::Arrow => ArrowBody::open(body).await?.decode(share).await?,
-            Self::Value { key, deliver_at } => {
+            Self::Value { key, deliver_at, expected_version } => {
                 let mut builder = BatchBuilder::with_capacity(body.len() + key.as_ref().map_or(0, Vec::len) + 16);
-                builder.push(&Record { key: key.as_deref(), deliver_at, ..Record::of_value(&body) })?;
+                builder.push(&Record {
+                    key: key.as_deref(),
+                    deliver_at,
+                    expected_version,
+                    ..Record::of_value(&body)
+                })?;
                 builder.finish()
             }
         };
@@ -127,7 +149,7 @@ impl Format {
     responses(
         (status = 200, description = "The records are durable", body = AppendAnswer),
         (status = 408, description = "The body stalled"),
-        (status = 409, description = "The sequence jumps ahead, or the idempotency key came with other records"),
+        (status = 409, description = "A key has another version, the sequence jumps ahead, or the idempotency key is taken"),
         (status = 413, description = "A record or the request is too large"),
         (status = 415, description = "The Content-Type or Content-Encoding is not supported"),
         (status = 429, description = "Too much is in flight; nothing was stored"),

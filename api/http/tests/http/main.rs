@@ -11,5 +11,6 @@ mod shutdown;
 mod sql;
 mod subscriptions;
 mod topics;
+mod versions;
 mod views;
 mod websocket;

@@ -20,7 +20,7 @@ async fn a_bad_json_request_names_its_cause_and_stores_nothing() {
         (r#"{"value":null,"tombstone":true}"#, "record 2: give exactly one"),
         (r#"{"value":1,"value":2}"#, "duplicate field `value`"),
         (r#"{"value":1,"deliver_at":"soon"}"#, "record 2: deliver_at"),
-        (r#"{"value":1,"expected_version":0}"#, "unknown field `expected_version`"),
+        (r#"{"value":1,"expected_version":0}"#, "expected_version needs a topic created with key_versions"),
         (r#"{"value_base64":"*"}"#, "value_base64 is not base64"),
         (r#"{"value":1,"key":"a","key_base64":"YQ=="}"#, "not both"),
         (r#"{"value":1,"headers":{},"header_list":[]}"#, "not both"),

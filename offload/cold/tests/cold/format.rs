@@ -24,6 +24,7 @@ fn fixture_records() -> Batch {
         origin: Some(Origin { cluster: "east", offset: Offset(99) }),
         transaction: Some(b"\x01\x02"),
         protocol: Some(b"\x03"),
+        expected_version: None,
     };
     let empty = Record { key: Some(b""), ..Record::of_value(b"") };
     let mut builder = BatchBuilder::default();

@@ -36,6 +36,7 @@ fn batches() -> impl Strategy<Value = Batch> {
                 event_time: numbers[0].map(|micros| Timestamp(micros as i64)),
                 deliver_at: numbers[1].map(|micros| Timestamp(micros as i64)),
                 key_version: numbers[2],
+                expected_version: None,
                 schema_version: numbers[3],
                 sequence: labelled[0].as_ref().map(|(producer, number)| Sequence { producer, number: *number }),
                 origin: labelled[1].as_ref().map(|(cluster, offset)| Origin { cluster, offset: Offset(*offset) }),

@@ -8,7 +8,7 @@ use futures::StreamExt;
 
 use super::view::{Selected, Selection};
 use super::{Budget, TopicReader, View};
-use crate::shard::Resolved;
+use crate::shard::{Resolved, no_key_versions};
 use crate::{Broker, calls};
 
 /// What a slow reader has been handed may expire, so it asks again after this long.
@@ -50,6 +50,9 @@ impl Single {
     ) -> Result<Self> {
         let call = calls::Resolve { name: name.clone(), topic: None, position: from.clone() };
         let start = broker.router.call(name.slot(), call).await?;
+        if matches!(view, View::Key { from_version: 1.., .. }) && !start.has_key_versions {
+            return Err(no_key_versions(name, "from_version"));
+        }
         let floating = !matches!(from, Position::Offset(_));
         start.check(name, seen_in.filter(|_| !floating))?;
         let reader = TopicReader::new(broker, name, start.topic, start.end_offset);

@@ -8,7 +8,7 @@ use esker_types::{
 };
 use parking_lot::RwLock;
 
-use crate::shard::{Admission, PartStored, Recognition, Route, fingerprint, no_records};
+use crate::shard::{Admission, PartStored, Recognition, Route, check_versioned, fingerprint, no_records};
 use crate::{Append, Broker, calls};
 
 /// Names that were last seen as parents, so that their records are not first sent to the parent's shard. Only a
@@ -56,6 +56,22 @@ fn divide(batch: &Batch, route: &Route) -> (Vec<u32>, Vec<Batch>) {
     (chosen, parts.into_iter().map(BatchBuilder::finish).collect())
 }
 
+/// Partitions store their parts independently, so conditions can hold for a request only if it has one part.
+fn check_undivided(batch: &Batch, partitions: u32) -> Result<()> {
+    if partitions == 1 || !batch.is_conditional() {
+        return Ok(());
+    }
+    let mut homes = batch.iter().map(|stored| stored.record.key.map(|key| partition_for(key, partitions)));
+    let first = homes.next().flatten();
+    if homes.all(|home| home == first) {
+        return Ok(());
+    }
+    Err(Error::invalid(
+        "a request with expected_version must not span partitions: give each record a key, and send those of one \
+         partition together",
+    ))
+}
+
 fn partly_stored(error: &Error) -> Error {
     Error::outcome_unknown(format!("some partitions may have stored their records, and others not: {error}"))
 }
@@ -74,16 +90,18 @@ fn all_stored(outcomes: Vec<Result<Option<PartStored>>>) -> Result<Vec<Option<Pa
 
 fn answer(chosen: Vec<u32>, stored: &[Option<PartStored>]) -> Appended {
     let mut seen = vec![0; stored.len()];
+    let mut key_versions = Vec::new();
     let mut offset_in = |partition: usize| -> Option<Offset> {
         let (part, index) = (stored[partition].as_ref()?, seen[partition]);
         seen[partition] += 1;
+        key_versions.extend(part.key_versions.get(index).copied());
         let new = || Some(part.first_new.plus((index - part.duplicates.len()) as u64));
         part.duplicates.get(index).copied().unwrap_or_else(new)
     };
     let results: Vec<_> =
         chosen.into_iter().map(|partition| Placement { partition, offset: offset_in(partition as usize) }).collect();
     let duplicates = stored.iter().flatten().map(|part| part.duplicates.len() as u64).sum();
-    Appended { first_offset: None, count: results.len() as u64, duplicates, results }
+    Appended { first_offset: None, count: results.len() as u64, duplicates, results, key_versions }
 }
 
 impl Broker {
@@ -93,6 +111,8 @@ impl Broker {
             self.known_parents.0.write().remove(name);
             return Ok(None);
         };
+        // The topic may have been created anew since it was first asked.
+        route.spans.iter().try_for_each(|span| check_undivided(&append.batch, span.partitions))?;
         let (chosen, parts) = divide(&append.batch, &route);
         let route = &route;
         let store = |(partition, batch): (u32, Batch)| async move {
@@ -103,7 +123,13 @@ impl Broker {
             let slot = name.slot();
             self.router.call(slot, calls::AppendPart { name, parent: route.parent, batch, recognition }).await.map(Some)
         };
-        let stored = all_stored(futures::future::join_all((0..).zip(parts).map(store)).await)?;
+        let stored = all_stored(futures::future::join_all((0..).zip(parts).map(store)).await);
+        if let (Err(Error { code: ErrorCode::VersionConflict, .. }), Some(key)) = (&stored, &append.idempotency_key) {
+            let (key, fingerprint) = (key.clone(), fingerprint(&append.batch));
+            let call = calls::Withdraw { name: name.clone(), id: route.parent, key, fingerprint };
+            self.router.call(name.slot(), call).await?;
+        }
+        let stored = stored?;
         if let Recognition::Producer(sent) = &route.recognition {
             let (producer, end) = (sent.name.clone(), sent.sequence + chosen.len() as u64);
             let call = calls::Complete { name: name.clone(), id: route.parent, producer, end };
@@ -121,6 +147,11 @@ impl Broker {
             let message = format!("a request to a partitioned topic may hold {limit} records at most");
             let refusal = Error::too_large(message).with("limit_records", limit);
             return self.parent(name).await?.map_or(Ok(None), |_| Err(refusal));
+        }
+        if append.batch.is_conditional() || append.batch.len() > limits::VERSIONED_APPEND_RECORDS {
+            let Some((head, _)) = self.parent(name).await? else { return Ok(None) };
+            check_versioned(name, &head.config, &append.batch)?;
+            check_undivided(&append.batch, head.config.partitions.unwrap_or(1))?;
         }
         let admission = Admission {
             count: append.batch.len() as u64,

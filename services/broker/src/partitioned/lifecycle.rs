@@ -77,11 +77,12 @@ impl Broker {
     pub(super) async fn settle(&self, name: &TopicName, head: TopicHead) -> Result<Family> {
         let TopicKind::Parent(Parent { revision, .. }) = head.kind else { return Err(missing(name)) };
         let (id, partitions) = (head.topic.id, partition_names(name, intended(&head))?);
-        let membership = Membership { parent: id, parent_created: head.created, revision };
-        let adopt = |name: TopicName| {
+        let adopt = |(number, name): (u32, TopicName)| {
+            let membership =
+                Membership { parent: id, parent_created: head.created, revision, number, partitions: intended(&head) };
             self.router.call(name.slot(), calls::Adopt { name, membership, config: head.config.clone() })
         };
-        for_each(partitions.clone(), adopt).await?;
+        for_each((0..).zip(partitions.clone()), adopt).await?;
         let call = calls::SettleParent { name: name.clone(), id, revision, partitions: intended(&head) };
         match self.router.call(name.slot(), call).await {
             // It was deleted meanwhile, perhaps before the partitions that were just created.

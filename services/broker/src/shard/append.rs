@@ -7,6 +7,7 @@ use super::draft::{Draft, Sequenced, Step};
 use super::entry::RunHeader;
 use super::parents::partitioned;
 use super::subscriptions::Measured;
+use super::versions::check_versioned;
 use crate::Append;
 use crate::state::partition_rows::TopicKind;
 use crate::state::row::Change;
@@ -19,7 +20,8 @@ pub(super) const RECENT_RUNS: usize = 8;
 
 /// An append with the per-byte work done, so that none of it happens under the shard's lock.
 pub(crate) struct PreparedAppend {
-    /// Each with the checksum of its body.
+    batch: Batch,
+    /// The same records, each piece with the checksum of its body.
     pieces: Vec<(Batch, u32)>,
     count: u64,
     bytes: u64,
@@ -39,8 +41,7 @@ impl PreparedAppend {
         }
         let (count, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
-        let pieces = batch.chunks(usize::MAX, RUN_BYTES).map(with_checksum).collect();
-        Ok(Self { pieces, count, bytes, producer, idempotency })
+        Ok(Self { pieces: in_pieces(batch.clone()), batch, count, bytes, producer, idempotency })
     }
 
     fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, measured: Option<&Measured>) -> Step<Appended> {
@@ -57,37 +58,43 @@ impl PreparedAppend {
             && !is_new
             && let Some(first) = draft.get(&head.topic.idempotent(key))?.filter(|first| first.expires > now)
         {
-            return Ok(repeated(key, &first, *fingerprint)?);
+            return Ok(repeated(key, first, *fingerprint)?);
         }
 
         let mut answer = Appended { first_offset: Some(head.end_offset), count: self.count, ..Appended::default() };
+        let (topic, end) = (head.topic, head.end_offset);
+        let mut row = ProducerRow::default();
         if let Some(producer) = &self.producer {
-            let key = head.topic.producer(&producer.name);
-            let mut row = if is_new { None } else { draft.get(&key)? }.unwrap_or_default();
+            row = if is_new { None } else { draft.get(&topic.producer(&producer.name))? }.unwrap_or_default();
             answer.duplicates = row.already_stored(producer)?.min(self.count);
             if answer.duplicates > 0 {
                 answer.first_offset = row.offset_of(producer.sequence);
             }
-            if answer.duplicates < self.count {
-                row.advance(head.end_offset, self.count - answer.duplicates);
-                draft.change(key.put(&row)?);
+            if head.config.has_key_versions() {
+                answer.key_versions = (0..answer.duplicates).map(|n| row.versions.of(producer.sequence + n)).collect();
             }
         }
 
-        let topic = head.topic;
         if answer.duplicates < self.count {
-            self.store(draft, name, head, answer.duplicates, measured)?;
+            answer.key_versions.extend(self.store(draft, name, head, answer.duplicates, measured)?);
+            if let Some(producer) = &self.producer {
+                row.advance(end, self.count - answer.duplicates);
+                row.versions.note(producer.sequence.., &answer.key_versions, answer.duplicates as usize);
+                draft.change(topic.producer(&producer.name).put(&row)?);
+            }
         }
         if let Some((key, fingerprint)) = &self.idempotency {
             let expires = now.plus(limits::IDEMPOTENCY_WINDOW);
             let Appended { first_offset, count, .. } = answer;
-            let row = IdempotentAnswer { first_offset, count, fingerprint: *fingerprint, expires };
+            let key_versions = answer.key_versions.clone();
+            let row = IdempotentAnswer { first_offset, count, fingerprint: *fingerprint, expires, key_versions };
             draft.change(Change { expires: Some(expires), ..topic.idempotent(key).put(&row)? });
         }
         Ok(answer)
     }
 
-    /// Adds every record but the first `skipped`, and moves the topic's end past them.
+    /// Adds every record but the first `skipped`, and moves the topic's end past them. Gives their versions, if
+    /// the topic has any.
     pub(super) fn store(
         &self,
         draft: &mut Draft<'_>,
@@ -95,19 +102,28 @@ impl PreparedAppend {
         mut head: TopicHead,
         skipped: u64,
         measured: Option<&Measured>,
-    ) -> Step<()> {
+    ) -> Step<Vec<Option<u64>>> {
         let now = draft.now();
+        check_versioned(name, &head.config, &self.batch)?;
         head.take_room(name, self.bytes - self.bytes * skipped / self.count, measured)?;
         head.enter(draft.incarnation());
         head.last_publish_time = head.last_publish_time.max(now);
-        self.add_runs(draft, &mut head, skipped);
+        let versions = if head.config.has_key_versions() {
+            let (stamped, versions) =
+                draft.count_versions(&head, &self.batch.clone().within(Offset(skipped)..Offset::MAX))?;
+            self.add_runs(draft, &mut head, &in_pieces(stamped), skipped);
+            versions
+        } else {
+            self.add_runs(draft, &mut head, &self.pieces, skipped);
+            Vec::new()
+        };
         draft.expect_expiry(name, &mut head, now)?;
         draft.change(TopicHead::key(name).put(&head)?);
-        Ok(())
+        Ok(versions)
     }
 
-    fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, skipped: u64) {
-        for (piece, checksum) in self.pieces.iter().filter(|(piece, _)| piece.end_offset().0 > skipped) {
+    fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, pieces: &[(Batch, u32)], skipped: u64) {
+        for (piece, checksum) in pieces.iter().filter(|(piece, _)| piece.end_offset().0 > skipped) {
             // Until it is stamped, a record's offset is its index in the request.
             let (piece, checksum) = if piece.end_offset().0 - (piece.len() as u64) < skipped {
                 with_checksum(piece.clone().within(Offset(skipped)..Offset::MAX))
@@ -128,6 +144,10 @@ impl PreparedAppend {
             draft.add_run(run, piece.body().clone());
         }
     }
+}
+
+fn in_pieces(batch: Batch) -> Vec<(Batch, u32)> {
+    batch.chunks(usize::MAX, RUN_BYTES).map(with_checksum).collect()
 }
 
 fn with_checksum(piece: Batch) -> (Batch, u32) {
@@ -155,11 +175,12 @@ pub(super) fn sequence_gap(producer: &Producer, expected: u64) -> Error {
     Error::new(ErrorCode::SequenceGap, message).with("expected_sequence", expected)
 }
 
-fn repeated(key: &IdempotencyKey, first: &IdempotentAnswer, fingerprint: u64) -> Result<Appended> {
+fn repeated(key: &IdempotencyKey, first: IdempotentAnswer, fingerprint: u64) -> Result<Appended> {
     if first.fingerprint != fingerprint {
         return Err(key_conflict(key));
     }
-    Ok(Appended { first_offset: first.first_offset, count: first.count, duplicates: first.count, results: Vec::new() })
+    let IdempotentAnswer { first_offset, count, key_versions, .. } = first;
+    Ok(Appended { first_offset, count, duplicates: count, results: Vec::new(), key_versions })
 }
 
 impl ProducerRow {

@@ -13,6 +13,7 @@ pub(crate) struct Resolved {
     pub end_offset: Offset,
     /// Whether the topic's start moves by itself.
     pub expires: bool,
+    pub has_key_versions: bool,
     restores: Vec<Restore>,
 }
 
@@ -20,7 +21,8 @@ impl Resolved {
     pub(super) fn new(mut head: TopicHead, offset: Offset, incarnation: u64) -> Self {
         head.enter(incarnation);
         let TopicHead { topic, start_offset, end_offset, restores, config, .. } = head;
-        Self { topic, offset, start_offset, end_offset, expires: !config.retention.is_forever(), restores }
+        let (expires, has_key_versions) = (!config.retention.is_forever(), config.has_key_versions());
+        Self { topic, offset, start_offset, end_offset, expires, has_key_versions, restores }
     }
 
     /// Refuses an offset that the topic does not hold, or that meant another record in incarnation `seen_in`.

@@ -93,6 +93,7 @@ impl Shard {
                 (None, _) => TopicHead::create(name, now),
             };
             let config = change.applied_to(&head.config)?;
+            head.check_key_versions_kept(name, &config)?;
             draft.reconfigure(name, head, config, now)
         })
         .await?;

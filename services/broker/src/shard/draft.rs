@@ -30,7 +30,11 @@ pub(super) struct Operation {
 
 pub(crate) enum Interruption {
     Load(Bytes, LoadTicket),
+    /// Some of these are not in memory, and all are needed together.
+    LoadAll(Vec<Bytes>),
     Failed(Error),
+    /// A refusal that reveals sequenced rows. It changes nothing, and is given only once they are durable.
+    Refused(Error),
 }
 
 impl From<Error> for Interruption {
@@ -67,6 +71,16 @@ impl Draft<'_> {
         self.memory.row(key, View::Sequenced)
     }
 
+    /// As [`Self::get`], for more rows than the cache may hold. Those that are missing are loaded together.
+    pub(super) fn get_all<R: Row>(&mut self, keys: &[Key<R>]) -> Step<Vec<Option<R>>> {
+        let all = || Interruption::LoadAll(keys.iter().map(|key| key.bytes.clone()).collect());
+        let row = |key: &Key<R>| {
+            let value = self.memory.layers.find(&key.bytes, View::Sequenced).ok_or_else(all)?;
+            Ok(value.as_deref().map(R::decode).transpose()?)
+        };
+        keys.iter().map(row).collect()
+    }
+
     pub(super) fn incarnation(&self) -> u64 {
         self.memory.context.incarnation
     }
@@ -87,7 +101,7 @@ impl Draft<'_> {
 
 /// A sequenced operation. Its place in the log is fixed whether or not anyone waits for it.
 pub(crate) struct Sequenced<T> {
-    answer: T,
+    answer: Result<T>,
     settled: oneshot::Receiver<Result<()>>,
 }
 
@@ -95,7 +109,7 @@ impl<T> Sequenced<T> {
     pub(crate) async fn durable(self) -> Result<T> {
         let unknown = |why: &str| Error::outcome_unknown(format!("the write may or may not have been stored: {why}"));
         match tokio::time::timeout(limits::APPEND_DEADLINE, self.settled).await {
-            Ok(Ok(outcome)) => outcome.map(|()| self.answer),
+            Ok(Ok(outcome)) => outcome.and(self.answer),
             Ok(Err(_)) => Err(unknown("the shard closed before the bookies answered")),
             Err(_) => Err(unknown("the bookies did not answer in time")),
         }
@@ -119,6 +133,7 @@ impl Drop for Load<'_> {
 impl Shard {
     /// Runs `logic` under the lock, as often as it takes to have its rows in memory.
     pub(crate) async fn inspect<T>(&self, mut logic: impl FnMut(&mut ShardMemory) -> Step<T>) -> Result<T> {
+        let mut pins = Vec::new();
         loop {
             let step = {
                 let mut memory = self.memory.lock();
@@ -126,7 +141,8 @@ impl Shard {
             };
             match step {
                 Ok(value) => return Ok(value),
-                Err(Interruption::Failed(error)) => return Err(error),
+                Err(Interruption::Failed(error) | Interruption::Refused(error)) => return Err(error),
+                Err(Interruption::LoadAll(keys)) => pins.push(Box::pin(self.pin(keys)).await?),
                 Err(Interruption::Load(key, ticket)) => {
                     let mut load = Load { shard: self, key, ticket, found: None };
                     load.found = Some(self.checkpoint.get_bytes(&load.key).await?);
@@ -141,8 +157,10 @@ impl Shard {
         let sequenced = self.inspect(|memory| {
             self.admit(memory)?;
             let mut draft = Draft { memory, header: Header::default(), bodies: Vec::new(), deleted_topic: None };
-            let answer = logic(&mut draft)?;
-            let Draft { header, bodies, deleted_topic, .. } = draft;
+            let (answer, header, bodies, deleted_topic) = match logic(&mut draft) {
+                Err(Interruption::Refused(error)) => (Err(error), Header::default(), Vec::new(), None),
+                answer => (Ok(answer?), draft.header, draft.bodies, draft.deleted_topic),
+            };
             header.changes.iter().for_each(|change| memory.layers.sequence(change));
             let (sender, settled) = oneshot::channel();
             let sequenced_at = Instant::now();

@@ -15,6 +15,7 @@ mod log_driver;
 mod memory;
 mod namespaces;
 mod parents;
+mod pins;
 mod relay;
 mod repair;
 mod replay;
@@ -23,6 +24,7 @@ mod sizes;
 mod split;
 mod subscriptions;
 mod takeover;
+mod versions;
 mod writer;
 
 use std::ops::Range;
@@ -46,6 +48,7 @@ pub(crate) use self::subscriptions::{
     HomeStep, OriginHeaders, Reading, Report, Settlement, Take, Taken, is_origin_header,
 };
 pub(crate) use self::takeover::take_over;
+pub(crate) use self::versions::{check_versioned, no_key_versions};
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
 use crate::state::row::Change;

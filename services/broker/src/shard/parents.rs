@@ -61,6 +61,9 @@ impl Shard {
                 let message = format!("{name} has {present} partitions; they can be added, but not removed");
                 return Err(Error::invalid(message).into());
             }
+            if head.config.partitions.is_some() {
+                head.check_key_versions_kept(name, &config)?;
+            }
             head.config = config;
             parent.revision = Revision { incarnation: self.context.incarnation, counter: parent.revision.counter + 1 };
             draft.put_parent(name, head, parent)

@@ -54,6 +54,8 @@ pub(crate) struct PartStored {
     pub duplicates: Vec<Option<Offset>>,
     /// Where the others start.
     pub first_new: Offset,
+    /// On a topic with key versions, one for each record.
+    pub key_versions: Vec<Option<u64>>,
 }
 
 impl Route {
@@ -155,43 +157,66 @@ impl Shard {
     ) -> Result<PartStored> {
         let sequences: Vec<u64> = batch.iter().map_while(|stored| Some(stored.record.sequence?.number)).collect();
         let (prepared, count) =
-            (PreparedAppend::new(Append { batch: batch.clone(), ..Append::default() })?, batch.len());
+            (PreparedAppend::new(Append { batch: batch.clone(), ..Append::default() })?, batch.len() as u64);
         let sequenced = self.sequence_append(name, |draft, measured| {
             let now = self.context.now();
             let belongs = |head: &TopicHead| matches!(head.kind, TopicKind::Partition(held) if held.parent == parent);
             let head = draft.get(&TopicHead::key(name))?.filter(belongs);
             let head = head.ok_or_else(|| Error::not_found(format!("topic {name} has been deleted")))?;
-            let mut stored = PartStored { duplicates: Vec::new(), first_new: head.end_offset };
+            let (topic, first_new, has_versions) = (head.topic, head.end_offset, head.config.has_key_versions());
+            let mut stored = PartStored { duplicates: Vec::new(), first_new, key_versions: Vec::new() };
             match recognition {
-                Recognition::None => {}
+                Recognition::None => stored.key_versions = prepared.store(draft, name, head, 0, measured)?,
                 Recognition::Producer(producer) => {
-                    let key = head.topic.relayed_producer(parent, &producer.name);
+                    let key = topic.relayed_producer(parent, &producer.name);
                     let mut row = draft.get(&key)?.unwrap_or_default();
                     let (old, new) = sequences.split_at(sequences.partition_point(|&n| n < row.next_sequence));
                     stored.duplicates = row.offsets_of(old);
+                    if has_versions {
+                        stored.key_versions = old.iter().map(|sequence| row.versions.of(*sequence)).collect();
+                    }
                     if !new.is_empty() {
-                        row.advance(new, head.end_offset);
+                        stored.key_versions.extend(prepared.store(draft, name, head, old.len() as u64, measured)?);
+                        row.advance(new, first_new);
+                        row.versions.note(sequences.iter().copied(), &stored.key_versions, old.len());
                         draft.change(key.put(&row)?);
                     }
                 }
                 Recognition::Token(token) => {
-                    let key = head.topic.relayed_request(*token);
+                    let key = topic.relayed_request(*token);
                     if let Some(first) = draft.get(&key)? {
-                        stored.duplicates = (0..count as u64).map(|n| Some(first.first_offset?.plus(n))).collect();
+                        stored.duplicates = (0..count).map(|n| Some(first.first_offset?.plus(n))).collect();
+                        stored.key_versions = first.key_versions;
                     } else {
+                        stored.key_versions = prepared.store(draft, name, head, 0, measured)?;
                         let expires = now.plus(limits::IDEMPOTENCY_WINDOW + OUTLAST_PARENT);
-                        let first_offset = Some(head.end_offset);
-                        let row = IdempotentAnswer { first_offset, count: count as u64, fingerprint: 0, expires };
+                        let (first_offset, key_versions) = (Some(first_new), stored.key_versions.clone());
+                        let row = IdempotentAnswer { first_offset, count, fingerprint: 0, expires, key_versions };
                         draft.change(Change { expires: Some(expires), ..key.put(&row)? });
                     }
                 }
             }
-            if stored.duplicates.len() < count {
-                prepared.store(draft, name, head, stored.duplicates.len() as u64, measured)?;
-            }
             Ok(stored)
         });
         sequenced.await?.durable().await
+    }
+
+    /// Frees the idempotency key of a request that was refused whole, unless another has it by now.
+    pub(crate) async fn withdraw(
+        &self,
+        name: &TopicName,
+        id: TopicId,
+        key: &IdempotencyKey,
+        fingerprint: u64,
+    ) -> Result<()> {
+        self.decide(|draft| {
+            let key = draft.parent(name, id)?.0.topic.routed_request(key);
+            if draft.get(&key)?.is_some_and(|row| row.fingerprint == fingerprint) {
+                draft.change(key.delete());
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Notes that every record of the producer below `end` is stored.

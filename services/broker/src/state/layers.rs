@@ -27,6 +27,13 @@ pub(crate) struct Layer {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LoadTicket(u64);
 
+/// A row that stays in memory for the requests that need it. Checkpoints keep it up to date.
+struct Pin {
+    holders: usize,
+    /// `None` until it is loaded.
+    value: Option<Option<Bytes>>,
+}
+
 pub(crate) struct Layers {
     /// The newest sequenced value, and how many unacknowledged changes the row has.
     sequenced: HashMap<Bytes, (Option<Bytes>, usize)>,
@@ -36,6 +43,7 @@ pub(crate) struct Layers {
     cache_budget: usize,
     loading: HashMap<Bytes, LoadTicket>,
     tickets_issued: u64,
+    pinned: HashMap<Bytes, Pin>,
 }
 
 impl Layers {
@@ -48,6 +56,7 @@ impl Layers {
             cache_budget,
             loading: HashMap::new(),
             tickets_issued: 0,
+            pinned: HashMap::new(),
         }
     }
 
@@ -61,19 +70,48 @@ impl Layers {
 
     /// The row's value, `Ok(None)` if it is known to be absent, or a ticket to load it with.
     pub(crate) fn get(&mut self, key: &Bytes, view: View) -> Result<Option<Bytes>, LoadTicket> {
-        if view == View::Sequenced
-            && let Some((value, _)) = self.sequenced.get(key)
-        {
-            return Ok(value.clone());
-        }
-        if let Some(change) = self.hot.iter().rev().find_map(|layer| layer.rows.get(key)) {
-            return Ok(change.value.clone());
-        }
-        if let Some(value) = self.cache.get(key) {
-            return Ok(value.clone());
+        if let Some(value) = self.find(key, view) {
+            return Ok(value);
         }
         self.tickets_issued += 1;
         Err(*self.loading.entry(key.clone()).or_insert(LoadTicket(self.tickets_issued)))
+    }
+
+    /// The row's value or absence, if memory knows it.
+    pub(crate) fn find(&mut self, key: &Bytes, view: View) -> Option<Option<Bytes>> {
+        if view == View::Sequenced
+            && let Some((value, _)) = self.sequenced.get(key)
+        {
+            return Some(value.clone());
+        }
+        if let Some(change) = self.hot.iter().rev().find_map(|layer| layer.rows.get(key)) {
+            return Some(change.value.clone());
+        }
+        self.cache.get(key).cloned().or_else(|| self.pinned.get(key)?.value.clone())
+    }
+
+    /// Keeps the row in memory until `unpin`, and says whether it has yet to be loaded and given to `fill_pin`.
+    pub(crate) fn pin(&mut self, key: &Bytes) -> bool {
+        let known = self.find(key, View::Acknowledged);
+        let pin = self.pinned.entry(key.clone()).or_insert(Pin { holders: 0, value: None });
+        (pin.holders, pin.value) = (pin.holders + 1, known);
+        pin.value.is_none()
+    }
+
+    /// A value that the row has got since it was pinned is at least as new, and stays.
+    pub(crate) fn fill_pin(&mut self, key: &Bytes, found: Option<Bytes>) {
+        if let Some(pin) = self.pinned.get_mut(key) {
+            pin.value.get_or_insert(found);
+        }
+    }
+
+    pub(crate) fn unpin(&mut self, key: &Bytes) {
+        if let Some(pin) = self.pinned.get_mut(key) {
+            pin.holders -= 1;
+            if pin.holders == 0 {
+                self.pinned.remove(key);
+            }
+        }
     }
 
     /// Ends a load, with what it found if it succeeded. A value that may be stale is dropped.
@@ -130,6 +168,9 @@ impl Layers {
     pub(crate) fn checkpointed(&mut self, changes: Vec<Change>) {
         for change in changes {
             self.loading.remove(&change.key);
+            if let Some(pin) = self.pinned.get_mut(&change.key) {
+                pin.value = Some(change.value.clone());
+            }
             self.remember(change.key, change.value);
         }
     }

@@ -10,3 +10,4 @@ pub(crate) mod row;
 pub(crate) mod rows;
 pub(crate) mod subscription_rows;
 pub(crate) mod tail;
+pub(crate) mod version_rows;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::row::{Key, Row};
 use super::rows::{IdempotentAnswer, TopicRef};
+use super::version_rows::RecentVersions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum TopicKind {
@@ -47,6 +48,9 @@ pub(crate) struct Membership {
     pub parent: TopicId,
     pub parent_created: Timestamp,
     pub revision: Revision,
+    /// Which partition it is, and of how many.
+    pub number: u32,
+    pub partitions: u32,
 }
 
 /// From `first` on, records are spread over this many partitions.
@@ -96,6 +100,7 @@ pub(crate) struct RelayedProducer {
     pub next_sequence: u64,
     /// Oldest first, so that a retry can be told where its records went.
     pub recent: VecDeque<StoredPart>,
+    pub versions: RecentVersions,
 }
 
 impl Row for RelayedProducer {}

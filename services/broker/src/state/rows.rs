@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::backlog_rows::BacklogWatch;
 use super::partition_rows::TopicKind;
 use super::row::{Key, KeyRange, Row};
+use super::version_rows::RecentVersions;
 
 /// Where a topic's own rows lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -145,6 +146,7 @@ pub(crate) struct ProducerRow {
     pub next_sequence: u64,
     /// The latest runs, oldest first, so that a retry can be told where its records went.
     pub recent: VecDeque<SequenceRun>,
+    pub versions: RecentVersions,
 }
 
 impl Row for ProducerRow {}
@@ -156,6 +158,7 @@ pub(crate) struct IdempotentAnswer {
     /// A hash of the records, which tells a retry from another request with the same key.
     pub fingerprint: u64,
     pub expires: Timestamp,
+    pub key_versions: Vec<Option<u64>>,
 }
 
 impl Row for IdempotentAnswer {}

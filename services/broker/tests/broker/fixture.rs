@@ -23,6 +23,7 @@ use crate::backlogs::set;
 use crate::backlogs::ttl::ttl;
 use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, of_type, offsets};
 use crate::subscriptions::several_topics::{in_namespace, matching};
+use crate::versions::{by_producer, create, expecting};
 use crate::world::{drain, name, numbered, records, sequenced, until};
 
 /// Far ahead, so that the stored idempotency key is still within its window.
@@ -127,6 +128,8 @@ async fn write(directory: &Path) {
     broker.configure(&name("shared"), ConfigChange::Replace(untyped())).await.unwrap();
     broker.append(&name("shared"), keyed()).await.unwrap();
     broker.append(&name("both"), sequenced("p", 0, &[r#"{"tier":"cold"}"#])).await.unwrap();
+    create(&broker, "events", Some(2)).await;
+    broker.append(&name("events"), by_producer(0, expecting(&[("a", 0)]))).await.unwrap();
     broker.append(&name("deleted"), records(&["gone"])).await.unwrap();
     broker.offload(&name("both")).await.unwrap();
     broker.load_table(&name("both")).await.unwrap();
@@ -145,6 +148,8 @@ async fn check(directory: &Path) {
     assert_eq!(broker.describe(&name("shared")).await.unwrap().config, untyped());
     assert_eq!(broker.append(&name("shared"), keyed()).await.unwrap().duplicates, 1);
     assert_eq!(broker.append(&name("both"), sequenced("p", 1, &["again", "new"])).await.unwrap().duplicates, 1);
+    let retried = broker.append(&name("events"), by_producer(0, expecting(&[("a", 0), ("a", 1)]))).await.unwrap();
+    assert_eq!((retried.duplicates, retried.key_versions), (1, vec![Some(1), Some(2)]));
     assert_eq!(broker.offload(&name("both")).await.unwrap().offloaded_offset, Offset(3));
     assert!(broker.load_table(&name("both")).await.unwrap().metadata.contains(r#""total-records":"3""#));
     assert_eq!(broker.files(&name("shared")).await.unwrap().end_offset, Offset(1));

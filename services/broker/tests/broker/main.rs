@@ -15,5 +15,6 @@ mod stores;
 mod subscriptions;
 mod tiers;
 mod topics;
+mod versions;
 mod views;
 mod world;

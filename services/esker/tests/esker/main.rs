@@ -4,6 +4,7 @@ mod client_producers;
 mod commands;
 mod consume_command;
 mod crash;
+mod key_versions;
 mod replay_command;
 mod serve;
 mod subscription_command;

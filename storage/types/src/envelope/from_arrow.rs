@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The columns that a producer fills in.
-const SUPPLIED: [&str; 5] = [VALUE, KEY, EVENT_TIME, HEADERS, DELIVER_AT];
+const SUPPLIED: [&str; 6] = [VALUE, KEY, EVENT_TIME, HEADERS, DELIVER_AT, EXPECTED_VERSION];
 
 fn cells<'a, T: Default>(
     columns: &'a RecordBatch,
@@ -107,6 +107,7 @@ fn likely_bytes(columns: &RecordBatch) -> usize {
 pub fn push_from_arrow(columns: &RecordBatch, builder: &mut BatchBuilder) -> Result<()> {
     check_names(columns.schema_ref())?;
     let supplied = Supplied::of(columns)?;
+    let expected_versions = cells(columns, EXPECTED_VERSION, NumberCells::of)?;
     let mut headers = HeaderList::default();
     for row in 0..columns.num_rows() {
         let pushed = supplied.record(row, &mut headers).and_then(|record| {
@@ -115,7 +116,10 @@ pub fn push_from_arrow(columns: &RecordBatch, builder: &mut BatchBuilder) -> Res
                     Timestamp::from_micros(time.0).map_err(|error| error.at(name))?;
                 }
             }
-            builder.push(&record)
+            let expected_version = expected_versions.get(row).map(u64::try_from).transpose();
+            let expected_version =
+                expected_version.map_err(|_| Error::invalid(format!("{EXPECTED_VERSION} is negative")))?;
+            builder.push(&Record { expected_version, ..record })
         });
         pushed.map_err(|error| error.at(format_args!("row {}", builder.len() + 1)))?;
         // Views, dictionaries and null columns can describe far more than the request holds.
@@ -132,7 +136,7 @@ fn check_names(schema: &Schema) -> Result<()> {
     let envelope = full_schema();
     for (index, field) in schema.fields().iter().enumerate() {
         let name = field.name();
-        if envelope.column_with_name(name).is_none() && name != TOPIC {
+        if envelope.column_with_name(name).is_none() && name != TOPIC && name != EXPECTED_VERSION {
             let known = SUPPLIED.join(", ");
             return Err(Error::invalid(format!("{} is not a column of a record: use {known}", quoted(name))));
         }

@@ -27,6 +27,8 @@ pub const ORIGIN_CLUSTER: &str = "_origin_cluster";
 pub const ORIGIN_OFFSET: &str = "_origin_offset";
 pub const TRANSACTION: &str = "_transaction";
 pub const PROTOCOL: &str = "_protocol";
+/// Only in appends.
+pub const EXPECTED_VERSION: &str = "_expected_version";
 /// Only in reads and tables of a partitioned topic.
 pub const PARTITION: &str = "_partition";
 /// Only in files that several topics share.

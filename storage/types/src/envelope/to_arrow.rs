@@ -47,6 +47,7 @@ fn column(rows: &[StoredRecord<'_>], field: &Field) -> Result<ArrayRef, ArrowErr
         KEY => binary(rows, |row| row.record.key),
         VALUE => binary(rows, |row| row.record.value),
         HEADERS => headers(rows, field.data_type())?,
+        EXPECTED_VERSION => Arc::new(numbers(rows, |row| Some(row.record.expected_version? as i64)).finish()),
         KEY_VERSION => Arc::new(numbers(rows, |row| Some(row.record.key_version? as i64)).finish()),
         PRODUCER => text(rows, |row| Some(row.record.sequence?.producer)),
         SEQUENCE => Arc::new(numbers(rows, |row| Some(row.record.sequence?.number as i64)).finish()),

@@ -7,3 +7,4 @@ mod nodes;
 mod operations;
 mod subscriptions;
 mod topics;
+mod versions;
