@@ -151,7 +151,7 @@ async fn no_parameter_is_ever_ignored() {
 
     node.fill(0..1).await;
     for (query, cause) in [
-        ("key=k", "unknown parameter `key`"),
+        ("keys=k", "unknown parameter `keys`"),
         ("from=yesterday", "from: \"yesterday\" is not a position"),
         ("to=-1", "to: \"-1\" is not a position"),
         ("limit=0", "expected at least 1"),
