@@ -1,5 +1,5 @@
-//! The client commands of the esker binary: `produce`, `read`, `replay`, `consume`, `sql`, `topic`, `subscription` and `cluster`,
-//! and the `demo` story.
+//! The client commands of the esker binary: `produce`, `read`, `replay`, `consume`, `sql`, `topic`, `schema`,
+//! `subscription` and `cluster`, and the `demo` story.
 //!
 //! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
 
@@ -12,6 +12,7 @@ pub mod import;
 mod produce;
 mod read;
 mod replay;
+mod schema;
 mod sql;
 mod subscription;
 mod terminal;
@@ -34,6 +35,8 @@ pub enum ClientCommand {
     Sql(sql::Sql),
     /// List, create, inspect, offload and delete topics
     Topic(topic::Topic),
+    /// Set, print, list and delete the versions of a topic's schema
+    Schema(schema::Schema),
     /// Create, inspect, move and delete subscriptions, and send dead letters back
     Subscription(Box<subscription::Subscription>),
     /// See the cluster, drain a node, split a shard
@@ -49,6 +52,7 @@ impl ClientCommand {
             Self::Consume(command) => command.run().await,
             Self::Sql(command) => command.run().await,
             Self::Topic(command) => command.run().await,
+            Self::Schema(command) => command.run().await,
             Self::Subscription(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
         })

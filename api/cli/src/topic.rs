@@ -174,6 +174,7 @@ fn described(info: &TopicInfo) -> String {
         ("Location", location(info).to_owned()),
         ("Columns", columns.to_owned()),
         ("Versions", if info.config.has_key_versions() { "per key" } else { "none" }.to_owned()),
+        ("Validates", if info.config.validates() { "yes" } else { "no" }.to_owned()),
         ("Retention", retention_text(&info.config.retention)),
         ("TTL", info.config.ttl.unwrap_or(Keep::Forever).to_string()),
         ("Quota", quota_text(&info.config.backlog_quota)),

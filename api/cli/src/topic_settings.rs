@@ -18,6 +18,9 @@ pub(crate) struct Settings {
     /// Number each key's records, and allow conditional appends. Fixed once there are records or partitions
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     key_versions: Option<bool>,
+    /// Refuse values that do not fit the topic's latest schema
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    validate: Option<bool>,
     /// Remove records older than this, such as 7d [default: forever]
     #[arg(long, value_name = "DURATION")]
     retention_time: Option<Keep<Duration>>,
@@ -88,6 +91,7 @@ impl From<Settings> for TopicConfig {
             },
             ttl: flags.ttl,
             key_versions: flags.key_versions,
+            validate: flags.validate,
             backlog_quota: BacklogQuota {
                 records: flags.backlog_records.map(|limit| limit.0),
                 size: flags.backlog_size.map(|limit| limit.0),
@@ -104,7 +108,13 @@ impl From<Settings> for TopicConfig {
 pub(crate) fn in_effect(config: &TopicConfig) -> impl PartialEq + use<> {
     let TopicConfig { columns, partitions, retention, backlog_quota: quota, .. } = config;
     (
-        (columns.unwrap_or_default(), *partitions, config.time_to_live(), config.has_key_versions()),
+        (
+            columns.unwrap_or_default(),
+            *partitions,
+            config.time_to_live(),
+            config.has_key_versions(),
+            config.validates(),
+        ),
         (retention.max_age(), retention.max_bytes(), retention.removes_acknowledged()),
         (quota.max_records(), quota.max_bytes(), quota.enforced_by()),
     )

@@ -11,6 +11,7 @@ mod decode;
 mod producer;
 mod read;
 mod replay;
+mod schemas;
 mod sql;
 mod subscription;
 mod topics;

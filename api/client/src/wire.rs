@@ -8,6 +8,7 @@ mod error;
 mod object;
 mod quota;
 mod scalars;
+mod schema;
 mod settings;
 mod sql;
 mod subscription;
@@ -19,6 +20,7 @@ pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, strea
 pub use object::Object;
 pub use quota::{BacklogPolicy, QuotaSettings};
 pub use scalars::{DurationField, PositionField, SizeField};
+pub use schema::{SchemaDescription, SchemaEntry, SchemaList, SchemaRequest};
 pub use settings::{Columns, RetentionSettings, TopicSettings};
 pub use sql::{SqlColumn, SqlRequest, SqlResult};
 pub use subscription::{

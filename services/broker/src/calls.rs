@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use esker_cold::iceberg::LoadedTable;
 use esker_rpc::Service;
+use esker_types::schema::{SchemaDefinition, SchemaSummary};
 use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
 use esker_types::{
     Batch, ConfigChange, IdempotencyKey, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicConfig,
@@ -16,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::router::Router;
 use crate::shard::{
-    Admission, ColdSnapshot, Fetched, HomeStep, PartStored, Recognition, Report, Resolved, Route, Settlement, Shard,
-    Take, Taken,
+    Admission, ColdSnapshot, Fetched, HomeStep, PartStored, Recognition, Registered, Registration, Report, Resolved,
+    Route, Settlement, Shard, Take, Taken,
 };
 use crate::state::partition_rows::{Membership, Revision};
 use crate::state::rows::{TopicHead, TopicRef};
@@ -109,6 +110,14 @@ shard_calls! {
         = |shard| shard.complete(name, *id, producer, *end);
     80 REPEATABLE Withdraw { name: TopicName, id: TopicId, key: IdempotencyKey, fingerprint: u64 } -> ()
         = |shard| shard.withdraw(name, *id, key, *fingerprint);
+
+    // Schemas.
+    100 REPEATABLE ReadRegistry { name: TopicName } -> Option<Registered> = |shard| shard.registry(name);
+    101 REPEATABLE ReadSchema { topic: TopicRef, version: u32 } -> Option<SchemaDefinition>
+        = |shard| shard.schema(*topic, *version);
+    102 REPEATABLE RegisterSchema { name: TopicName, new: Registration } -> Option<SchemaSummary>
+        = |shard| shard.register_schema(name, new);
+    103 ONCE DeleteSchemas { name: TopicName } -> () = |shard| shard.delete_schemas(name);
 
     // Subscriptions.
     60 REPEATABLE Subscribe { name: TopicName, member: Member, change: SubscriptionChange } -> ()

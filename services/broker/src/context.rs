@@ -12,6 +12,7 @@ use crate::checkpoint::Checkpoints;
 use crate::cursor::Compactions;
 use crate::metrics::Metrics;
 use crate::roster::Roster;
+use crate::schemas::Validator;
 
 pub(crate) struct Context {
     pub node: NodeId,
@@ -26,6 +27,7 @@ pub(crate) struct Context {
     pub checkpoints: Checkpoints,
     pub compactions: Compactions,
     pub metrics: Metrics,
+    pub validator: Validator,
 }
 
 impl Context {

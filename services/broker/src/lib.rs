@@ -17,6 +17,7 @@ mod partitioned;
 mod request_memory;
 mod roster;
 mod router;
+mod schemas;
 mod settings;
 mod shard;
 mod state;

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::calls::ShardCall;
-use crate::shard::{PreparedAppend, Shard, is_moving, moving};
+use crate::shard::{PreparedAppend, Shard, is_moving, is_unvalidated, moving};
 use crate::{Append, PendingAppend};
 
 /// How often to ask again an owner that is still opening the shard; a change of owner is noticed at once.
@@ -104,7 +104,16 @@ impl Router {
 
     async fn submit_here(&self, name: &TopicName, append: Append) -> Result<PendingAppend> {
         let shard = self.local(name.slot()).await?;
-        Ok(shard.append(name, &PreparedAppend::new(append)?).await?.durable().boxed())
+        let mut prepared = PreparedAppend::new(append)?;
+        loop {
+            match shard.append(name, &prepared).await {
+                Err(error) if is_unvalidated(&error) => {
+                    Box::pin(shard.context.validator.validate(self, name, &prepared.batch)).await?;
+                    prepared.validated = true;
+                }
+                sequenced => return Ok(sequenced?.durable().boxed()),
+            }
+        }
     }
 
     /// `attempt` gets the owner, or `None` if that is this broker.

@@ -31,10 +31,14 @@ pub enum ErrorCode {
     ConsumerConflict,
     /// A key does not have the version that a record expects.
     VersionConflict,
+    /// A value does not fit its topic's schema.
+    SchemaViolation,
+    /// A new schema breaks its topic's rule of compatibility.
+    SchemaIncompatible,
 }
 
 impl ErrorCode {
-    const NAMES: [(Self, &'static str); 14] = [
+    const NAMES: [(Self, &'static str); 16] = [
         (Self::InvalidRequest, "invalid_request"),
         (Self::NotFound, "not_found"),
         (Self::SequenceGap, "sequence_gap"),
@@ -49,6 +53,8 @@ impl ErrorCode {
         (Self::Internal, "internal"),
         (Self::ConsumerConflict, "consumer_conflict"),
         (Self::VersionConflict, "version_conflict"),
+        (Self::SchemaViolation, "schema_violation"),
+        (Self::SchemaIncompatible, "schema_incompatible"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -148,7 +154,7 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 /// Quotes a user's text for a message: escaped, and cut so that a huge input makes no huge error.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const SHOWN_CHARS: usize = 64;
     match text.char_indices().nth(SHOWN_CHARS) {
         Some((cut, _)) => format!("{:?}…", &text[..cut]),

@@ -85,6 +85,29 @@ pub const FIELD_NAME_BYTES: usize = 255;
 /// Cells in one row of an imported CSV file. The widest sheet that a spreadsheet can save.
 pub const CSV_COLUMNS: usize = 16_384;
 
+/// A schema's definition. Each is a row of its shard, and is parsed by every broker that validates with it.
+pub const SCHEMA_BYTES: usize = 128 * KIB;
+
+/// Levels of brackets in a definition. Parsers recurse over them.
+pub const SCHEMA_NESTING: usize = 64;
+
+/// Versions that a topic has at once. Their list is one row, and a transitive check reads them all.
+pub const SCHEMA_VERSIONS: usize = 256;
+
+/// Different regular expressions in a JSON Schema. Each may compile to a mebibyte.
+pub const SCHEMA_PATTERNS: usize = 32;
+
+/// Levels that validation, or a comparison of schemas, may descend. Both recurse.
+pub const SCHEMA_WALK_DEPTH: usize = 256;
+
+/// Steps that validation may take for each byte of a value and of its schema. Alternatives within a recursive
+/// schema, and arrays of empty items, would otherwise let a few bytes take for ever.
+pub const SCHEMA_STEPS_PER_VALUE_BYTE: usize = 256;
+pub const SCHEMA_STEPS_PER_SCHEMA_BYTE: usize = 16;
+
+/// Steps in comparing two schemas, whose references can make the pairs to compare grow exponentially.
+pub const SCHEMA_COMPARISON_STEPS: usize = 16 * MIB;
+
 /// A JSON body that holds no records: settings, or a query. Far more than either needs.
 pub const DOCUMENT_BYTES: usize = MIB;
 

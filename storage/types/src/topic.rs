@@ -29,9 +29,15 @@ pub struct TopicConfig {
     pub backlog_quota: BacklogQuota,
     /// Whether each key's records are numbered. Left out later, it stays.
     pub key_versions: Option<bool>,
+    /// Whether values must fit the latest schema.
+    pub validate: Option<bool>,
 }
 
 impl TopicConfig {
+    pub fn validates(&self) -> bool {
+        self.validate == Some(true)
+    }
+
     pub fn has_key_versions(&self) -> bool {
         self.key_versions == Some(true)
     }
@@ -82,6 +88,7 @@ impl ConfigChange {
             ttl: given.ttl.or(base.ttl),
             backlog_quota: given.backlog_quota.merged_into(base.backlog_quota)?,
             key_versions: given.key_versions.or(current.key_versions),
+            validate: given.validate.or(base.validate),
         })
     }
 }

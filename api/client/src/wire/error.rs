@@ -34,10 +34,12 @@ pub fn http_status(code: ErrorCode) -> u16 {
         ErrorCode::SequenceGap
         | ErrorCode::IdempotencyConflict
         | ErrorCode::ConsumerConflict
+        | ErrorCode::SchemaIncompatible
         | ErrorCode::VersionConflict => 409,
         ErrorCode::TooLarge => 413,
         ErrorCode::UnsupportedMediaType => 415,
         ErrorCode::OffsetOutOfRange => 416,
+        ErrorCode::SchemaViolation => 422,
         ErrorCode::Throttled => 429,
         ErrorCode::DataDamaged | ErrorCode::Internal => 500,
         ErrorCode::Unavailable => 503,

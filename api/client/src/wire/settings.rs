@@ -41,6 +41,9 @@ pub struct TopicSettings {
     /// partitions, and stays if it is left out, even on `PUT`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key_versions: Option<bool>,
+    /// Refuses values that do not fit the topic's latest schema. Null is false, which is the default.
+    #[serde(default, deserialize_with = "null_is_off", skip_serializing_if = "Option::is_none")]
+    pub validate: Option<bool>,
 }
 
 /// A record expires once it is past any bound. On a partitioned topic they apply to each partition.
@@ -103,12 +106,18 @@ fn null_is_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bo
     }
 }
 
+fn null_is_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.or(Some(false)))
+}
+
 fn as_text<S: Serializer>(bound: &Option<impl ToString>, serializer: S) -> Result<S::Ok, S::Error> {
     bound.as_ref().map(ToString::to_string).serialize(serializer)
 }
 
 impl From<TopicConfig> for TopicSettings {
-    fn from(TopicConfig { columns, partitions, retention, ttl, backlog_quota, key_versions }: TopicConfig) -> Self {
+    fn from(
+        TopicConfig { columns, partitions, retention, ttl, backlog_quota, key_versions, validate }: TopicConfig,
+    ) -> Self {
         let columns = columns.map(|policy| match policy {
             ColumnPolicy::Auto => Columns::Auto,
             ColumnPolicy::None => Columns::None,
@@ -123,12 +132,15 @@ impl From<TopicConfig> for TopicSettings {
             ttl,
             backlog_quota,
             key_versions,
+            validate,
         }
     }
 }
 
 impl From<TopicSettings> for TopicConfig {
-    fn from(TopicSettings { columns, partitions, retention, ttl, backlog_quota, key_versions }: TopicSettings) -> Self {
+    fn from(
+        TopicSettings { columns, partitions, retention, ttl, backlog_quota, key_versions, validate }: TopicSettings,
+    ) -> Self {
         let columns = columns.map(|columns| match columns {
             Columns::Auto => ColumnPolicy::Auto,
             Columns::None => ColumnPolicy::None,
@@ -142,6 +154,7 @@ impl From<TopicSettings> for TopicConfig {
             ttl,
             backlog_quota,
             key_versions,
+            validate,
         }
     }
 }
@@ -162,5 +175,6 @@ pub(super) fn known_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Resu
         ttl,
         backlog_quota: known(&all, "backlog_quota"),
         key_versions: known(&all, "key_versions"),
+        validate: known(&all, "validate"),
     })
 }

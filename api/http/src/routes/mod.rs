@@ -7,6 +7,7 @@ mod keys;
 mod openapi;
 mod page;
 mod read;
+mod schemas;
 mod service;
 mod source;
 mod sql;
@@ -45,6 +46,8 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
         .routes(routes!(append::append, read::read))
         .routes(routes!(keys::latest))
         .routes(routes!(keys::latest_by_parameter))
+        .routes(routes!(schemas::put_schema, schemas::get_schema, schemas::delete_schema))
+        .routes(routes!(schemas::list_schemas))
         .routes(routes!(topics::offload))
         .routes(routes!(topics::list_files))
         .routes(routes!(topics::next_sequence))

@@ -7,6 +7,7 @@ mod node;
 mod partitions;
 mod read;
 mod refusals;
+mod schemas;
 mod shutdown;
 mod sql;
 mod subscriptions;

@@ -35,6 +35,7 @@ use crate::cursor::Compactions;
 use crate::metrics::Metrics;
 use crate::roster::{Member, Roster};
 use crate::router::{Router, Routes};
+use crate::schemas::Validator;
 use crate::{Broker, Settings, calls};
 
 const HAND_OVER: Duration = Duration::from_secs(15);
@@ -152,6 +153,7 @@ impl Node {
             checkpoints: Checkpoints::new(bucket.clone(), &settings),
             bucket,
             metrics: Metrics::new(),
+            validator: Validator::new(),
             settings,
         });
         let own_bookie = bookie.clone().map(Arc::new).map(|bookie| {

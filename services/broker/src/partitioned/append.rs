@@ -8,7 +8,9 @@ use esker_types::{
 };
 use parking_lot::RwLock;
 
-use crate::shard::{Admission, PartStored, Recognition, Route, check_versioned, fingerprint, no_records};
+use crate::shard::{
+    Admission, PartStored, Recognition, Route, check_versioned, fingerprint, is_unvalidated, no_records,
+};
 use crate::{Append, Broker, calls};
 
 /// Names that were last seen as parents, so that their records are not first sent to the parent's shard. Only a
@@ -153,10 +155,11 @@ impl Broker {
             check_versioned(name, &head.config, &append.batch)?;
             check_undivided(&append.batch, head.config.partitions.unwrap_or(1))?;
         }
-        let admission = Admission {
+        let mut admission = Admission {
             count: append.batch.len() as u64,
             producer: append.producer.clone(),
             idempotency: append.idempotency_key.clone().map(|key| (key, fingerprint(&append.batch))),
+            validated: false,
         };
         // An admission stores no record, and can be asked for again.
         let nothing_stored = |error: Error| match error.code {
@@ -165,7 +168,13 @@ impl Broker {
         };
         loop {
             let call = calls::Admit { name: name.clone(), admission: admission.clone() };
-            if let Some(route) = self.router.call(name.slot(), call).await.map_err(nothing_stored)? {
+            let admitted = self.router.call(name.slot(), call).await;
+            if admitted.as_ref().is_err_and(is_unvalidated) {
+                self.context.validator.validate(&self.router, name, &append.batch).await?;
+                admission.validated = true;
+                continue;
+            }
+            if let Some(route) = admitted.map_err(nothing_stored)? {
                 return Ok(Some(route));
             }
             let Some((head, _)) = self.parent(name).await.map_err(nothing_stored)? else { return Ok(None) };

@@ -6,6 +6,7 @@ use super::Shard;
 use super::draft::{Draft, Sequenced, Step};
 use super::entry::RunHeader;
 use super::parents::partitioned;
+use super::schemas::check_validated;
 use super::subscriptions::Measured;
 use super::versions::check_versioned;
 use crate::Append;
@@ -20,7 +21,9 @@ pub(super) const RECENT_RUNS: usize = 8;
 
 /// An append with the per-byte work done, so that none of it happens under the shard's lock.
 pub(crate) struct PreparedAppend {
-    batch: Batch,
+    pub batch: Batch,
+    /// Whether the records have been checked against the topic's schema.
+    pub validated: bool,
     /// The same records, each piece with the checksum of its body.
     pieces: Vec<(Batch, u32)>,
     count: u64,
@@ -41,7 +44,7 @@ impl PreparedAppend {
         }
         let (count, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
-        Ok(Self { pieces: in_pieces(batch.clone()), batch, count, bytes, producer, idempotency })
+        Ok(Self { pieces: in_pieces(batch.clone()), batch, count, bytes, producer, idempotency, validated: false })
     }
 
     fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, measured: Option<&Measured>) -> Step<Appended> {
@@ -76,6 +79,7 @@ impl PreparedAppend {
         }
 
         if answer.duplicates < self.count {
+            check_validated(&head.config, self.validated)?;
             answer.key_versions.extend(self.store(draft, name, head, answer.duplicates, measured)?);
             if let Some(producer) = &self.producer {
                 row.advance(end, self.count - answer.duplicates);

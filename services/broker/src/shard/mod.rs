@@ -20,6 +20,7 @@ mod relay;
 mod repair;
 mod replay;
 mod running;
+mod schemas;
 mod sizes;
 mod split;
 mod subscriptions;
@@ -43,6 +44,7 @@ use self::memory::ShardMemory;
 pub(crate) use self::parents::is_partitioned;
 pub(crate) use self::relay::{Admission, PartStored, Recognition, Route};
 use self::running::Exit;
+pub(crate) use self::schemas::{Registered, Registration, is_unvalidated, no_schema};
 use self::subscriptions::Subscriptions;
 pub(crate) use self::subscriptions::{
     HomeStep, OriginHeaders, Reading, Report, Settlement, Take, Taken, is_origin_header,

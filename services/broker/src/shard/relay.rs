@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Shard;
 use super::append::{PreparedAppend, RECENT_RUNS, key_conflict, sequence_gap};
 use super::draft::{Draft, Step};
+use super::schemas::check_validated;
 use crate::Append;
 use crate::state::partition_rows::{RelayedProducer, RoutedRequest, Span, StoredPart, TopicKind};
 use crate::state::row::Change;
@@ -38,6 +39,8 @@ pub(crate) struct Admission {
     pub producer: Option<Producer>,
     /// With the fingerprint of the records.
     pub idempotency: Option<(IdempotencyKey, u64)>,
+    /// Whether the records have been checked against the topic's schema.
+    pub validated: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,11 +141,15 @@ impl Shard {
             _ => None,
         };
         if admission.producer.is_none() && admission.idempotency.is_none() {
-            let parent = usable(self.look_up(name).await?);
+            let head = self.look_up(name).await?;
+            head.iter().try_for_each(|head| check_validated(&head.config, admission.validated))?;
+            let parent = usable(head);
             return Ok(parent.map(|(topic, ready)| Route::even(topic, ready, Recognition::None)));
         }
         self.decide(|draft| {
-            let parent = usable(draft.get(&TopicHead::key(name))?);
+            let head = draft.get(&TopicHead::key(name))?;
+            head.iter().try_for_each(|head| admission.check_validated(draft, head))?;
+            let parent = usable(head);
             parent.map(|(topic, ready)| admission.draft(draft, topic, ready, self.context.now())).transpose()
         })
         .await

@@ -8,6 +8,7 @@ pub(crate) mod layers;
 pub(crate) mod partition_rows;
 pub(crate) mod row;
 pub(crate) mod rows;
+pub(crate) mod schema_rows;
 pub(crate) mod subscription_rows;
 pub(crate) mod tail;
 pub(crate) mod version_rows;

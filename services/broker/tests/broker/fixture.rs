@@ -21,6 +21,7 @@ use crate::backlogs::gauges::until_gauge;
 use crate::backlogs::quota::{hold_at, quota};
 use crate::backlogs::set;
 use crate::backlogs::ttl::ttl;
+use crate::schemas::{NUMBER, set as set_schema, validating, violator};
 use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, of_type, offsets};
 use crate::subscriptions::several_topics::{in_namespace, matching};
 use crate::versions::{by_producer, create, expecting};
@@ -130,6 +131,7 @@ async fn write(directory: &Path) {
     broker.append(&name("both"), sequenced("p", 0, &[r#"{"tier":"cold"}"#])).await.unwrap();
     create(&broker, "events", Some(2)).await;
     broker.append(&name("events"), by_producer(0, expecting(&[("a", 0)]))).await.unwrap();
+    validating(&broker, "checked", None, NUMBER).await;
     broker.append(&name("deleted"), records(&["gone"])).await.unwrap();
     broker.offload(&name("both")).await.unwrap();
     broker.load_table(&name("both")).await.unwrap();
@@ -143,6 +145,8 @@ async fn check(directory: &Path) {
     let broker = node.broker();
     let read = async |topic| drain(&mut broker.cursor(&name(topic), Position::Earliest, None).await?).await;
     assert_eq!(read("both").await.unwrap(), [r#"{"tier":"cold"}"#, r#"{"tier":"hot"}"#]);
+    assert_eq!(set_schema(&broker, "checked", NUMBER, None).await, Ok(1));
+    assert_eq!(violator(&broker, "checked", records(&["1", "null"])).await, 2.into());
     assert_eq!(read("shared").await.unwrap(), ["keyed"]);
     assert_eq!(read("deleted").await.unwrap_err().code, ErrorCode::NotFound);
     assert_eq!(broker.describe(&name("shared")).await.unwrap().config, untyped());

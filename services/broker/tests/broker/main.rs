@@ -11,6 +11,7 @@ mod partitions;
 mod positions;
 mod restored_readers;
 mod retention;
+mod schemas;
 mod stores;
 mod subscriptions;
 mod tiers;

@@ -6,6 +6,7 @@ mod consume_command;
 mod crash;
 mod key_versions;
 mod replay_command;
+mod schema_command;
 mod serve;
 mod subscription_command;
 mod topic_settings;

@@ -5,6 +5,7 @@ mod failover;
 mod iceberg;
 mod nodes;
 mod operations;
+mod schemas;
 mod subscriptions;
 mod topics;
 mod versions;

@@ -1,0 +1,107 @@
+//! The schema registry, and `validation` of appends. Definitions are parsed and compared here, away from the shard,
+//! which then takes a new version only if the earlier ones are still the same.
+
+mod validation;
+
+use std::sync::Arc;
+
+use esker_schema::Schema;
+use esker_types::schema::{Compatibility, SchemaDefinition, SchemaSummary, SchemaVersion};
+use esker_types::{Error, Result, TopicName};
+
+pub(crate) use self::validation::Validator;
+use crate::router::Router;
+use crate::shard::{Registered, Registration, missing, no_schema};
+use crate::state::partition_rows::TopicKind;
+use crate::state::rows::TopicRef;
+use crate::{Broker, calls};
+
+/// How often a request starts again because another has changed the versions under it.
+const ATTEMPTS: usize = 100;
+
+fn contended(name: &TopicName) -> Error {
+    Error::unavailable(format!("nothing was stored: the schema of {name} keeps changing"))
+}
+
+impl Router {
+    async fn own_registry(&self, name: &TopicName) -> Result<Option<Registered>> {
+        self.call(name.slot(), calls::ReadRegistry { name: name.clone() }).await
+    }
+
+    /// The registry that covers the topic.
+    async fn registry(&self, name: &TopicName) -> Result<Registered> {
+        let own = self.own_registry(name).await?.ok_or_else(|| missing(name))?;
+        let (TopicKind::Partition(held), Some(parent)) = (own.kind, name.parent()) else { return Ok(own) };
+        self.own_registry(&parent).await?.filter(|found| found.topic.id == held.parent).ok_or_else(|| missing(&parent))
+    }
+
+    /// `None` if it has just been deleted.
+    async fn definition(&self, topic: TopicRef, version: u32) -> Result<Option<SchemaDefinition>> {
+        self.call(topic.slot, calls::ReadSchema { topic, version }).await
+    }
+}
+
+impl Broker {
+    /// Adds a version, or gives the one that has this definition already. `compatibility` becomes the topic's
+    /// rule, for this version too. Creates the topic if it is missing.
+    pub async fn set_schema(
+        &self,
+        topic: &TopicName,
+        definition: SchemaDefinition,
+        compatibility: Option<Compatibility>,
+    ) -> Result<SchemaVersion> {
+        let given = definition.clone();
+        let schema = Arc::new(self.context.validator.compute(move || Schema::parse(&given)).await?);
+        let hash = twox_hash::XxHash3_128::oneshot(schema.canonical());
+        for _ in 0..ATTEMPTS {
+            let seen = self.router.own_registry(topic).await?;
+            let present = seen.as_ref().map(|seen| seen.registry.compatibility);
+            let compatibility = compatibility.or(present).unwrap_or_default();
+            if let Some(seen) = seen.as_ref().filter(|seen| seen.registry.versions.iter().all(|held| held.1 != hash))
+                && !self.check_against(seen, &schema, compatibility).await?
+            {
+                continue;
+            }
+            let new = Registration { seen, definition: definition.clone(), hash, compatibility };
+            let added = self.router.call(topic.slot(), calls::RegisterSchema { name: topic.clone(), new }).await?;
+            if let Some(SchemaSummary { version, created, .. }) = added {
+                return Ok(SchemaVersion { version, created, definition, compatibility });
+            }
+        }
+        Err(contended(topic))
+    }
+
+    /// `false` if the versions were deleted meanwhile.
+    async fn check_against(&self, seen: &Registered, schema: &Arc<Schema>, rule: Compatibility) -> Result<bool> {
+        for &(SchemaSummary { version, .. }, _) in seen.registry.versions.iter().rev().take(rule.reach()) {
+            let Some(earlier) = self.router.definition(seen.topic, version).await? else { return Ok(false) };
+            let schema = schema.clone();
+            let check = move || schema.check_after(&validation::load(&earlier, version)?, version, rule);
+            self.context.validator.compute(check).await?;
+        }
+        Ok(true)
+    }
+
+    /// The latest version, unless one is named.
+    pub async fn schema(&self, topic: &TopicName, version: Option<u32>) -> Result<SchemaVersion> {
+        let Registered { topic: home, registry, .. } = self.router.registry(topic).await?;
+        let absent = || match version {
+            Some(version) => Error::not_found(format!("{topic} has no schema version {version}")),
+            None => no_schema(topic),
+        };
+        let found = registry.versions.iter().rfind(|(held, _)| version.is_none_or(|wanted| wanted == held.version));
+        let SchemaSummary { version, created, .. } = found.ok_or_else(absent)?.0;
+        let definition = self.router.definition(home, version).await?.ok_or_else(absent)?;
+        Ok(SchemaVersion { version, created, definition, compatibility: registry.compatibility })
+    }
+
+    /// Oldest first.
+    pub async fn schema_versions(&self, topic: &TopicName) -> Result<Vec<SchemaSummary>> {
+        Ok(self.router.registry(topic).await?.registry.versions.into_iter().map(|(summary, _)| summary).collect())
+    }
+
+    /// Removes every version. Their numbers are not used again.
+    pub async fn delete_schema(&self, topic: &TopicName) -> Result<()> {
+        self.router.call(topic.slot(), calls::DeleteSchemas { name: topic.clone() }).await
+    }
+}

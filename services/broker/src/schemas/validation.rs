@@ -1,0 +1,110 @@
+//! Checks records against their topic's latest schema, once the shard has said that the topic asks for it.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use esker_schema::Schema;
+use esker_types::schema::SchemaDefinition;
+use esker_types::{Batch, Error, ErrorCode, Result, TopicId, TopicName, limits};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::{ATTEMPTS, contended};
+use crate::router::Router;
+
+/// Up to here a request is checked where it is, as handing it to a thread would cost more.
+const INLINE_BYTES: usize = 4 * limits::KIB;
+const INLINE_RECORDS: usize = 8;
+/// A larger one goes in turns, between which the requests of other topics get theirs.
+const TURN_BYTES: usize = 256 * limits::KIB;
+const TURN_RECORDS: usize = 1024;
+const CACHED_SCHEMAS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+pub(crate) struct Validator {
+    /// A version never changes, so nothing here gets stale.
+    parsed: Mutex<LruCache<(TopicId, u32), Arc<Schema>>>,
+    threads: Arc<Semaphore>,
+}
+
+/// A stored definition that does not parse is the server's failure, not the request's.
+pub(super) fn load(definition: &SchemaDefinition, version: u32) -> Result<Schema> {
+    Schema::parse(definition)
+        .map_err(|error| Error::internal(format!("schema version {version} cannot be loaded: {error}")))
+}
+
+/// Until it is stamped, a record's offset is its index in the request.
+fn check(schema: &Schema, version: u32, records: &Batch) -> Result<()> {
+    records.iter().try_for_each(|stored| {
+        let checked = stored.record.value.map_or(Ok(()), |value| schema.validate(value));
+        checked.map_err(|error| {
+            let number = stored.offset.0 + 1;
+            let error = error.at(format!("record {number} does not fit schema version {version}"));
+            error.with("record", number).with("version", u64::from(version))
+        })
+    })
+}
+
+impl Validator {
+    pub(crate) fn new() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+        Self { parsed: Mutex::new(LruCache::new(CACHED_SCHEMAS)), threads: Arc::new(Semaphore::new(threads)) }
+    }
+
+    /// Runs `work` off the runtime that acknowledges writes.
+    pub(super) async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.threads.clone().acquire_owned().await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            work()
+        });
+        done.await.map_err(|error| Error::internal(format!("a schema check did not finish: {error}")))?
+    }
+
+    pub(crate) async fn validate(&self, router: &Router, name: &TopicName, records: &Batch) -> Result<()> {
+        let Some(first) = records.iter().find(|stored| stored.record.value.is_some()).map(|stored| stored.offset)
+        else {
+            return Ok(());
+        };
+        let latest = self.latest(router, name).await.map_err(|error| match error.code {
+            ErrorCode::OutcomeUnknown => {
+                Error::unavailable(format!("nothing was stored: no answer on {name}'s schema"))
+            }
+            _ => error,
+        });
+        let Some((version, schema)) = latest? else {
+            let message = format!("{name} validates its records, but has no schema; set one, or turn validate off");
+            return Err(Error::new(ErrorCode::SchemaViolation, message).with("record", first.0 + 1));
+        };
+        if records.len() <= INLINE_RECORDS && records.byte_len() <= INLINE_BYTES {
+            return check(&schema, version, records);
+        }
+        for turn in records.clone().chunks(TURN_RECORDS, TURN_BYTES) {
+            let schema = schema.clone();
+            self.compute(move || check(&schema, version, &turn)).await?;
+        }
+        Ok(())
+    }
+
+    async fn latest(&self, router: &Router, name: &TopicName) -> Result<Option<(u32, Arc<Schema>)>> {
+        for _ in 0..ATTEMPTS {
+            let found = router.registry(name).await?;
+            let Some(version) = found.registry.versions.last().map(|(latest, _)| latest.version) else {
+                return Ok(None);
+            };
+            let key = (found.topic.id, version);
+            if let Some(schema) = self.parsed.lock().get(&key) {
+                return Ok(Some((version, schema.clone())));
+            }
+            if let Some(definition) = router.definition(found.topic, version).await? {
+                let schema = Arc::new(self.compute(move || load(&definition, version)).await?);
+                self.parsed.lock().put(key, schema.clone());
+                return Ok(Some((version, schema)));
+            }
+        }
+        Err(contended(name))
+    }
+}
