@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use tokio::time::{sleep, timeout};
 
 /// Long enough for an unoptimised build on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Tries until `attempt` succeeds. If it never does, the error says why the last try failed.
 pub async fn wait_until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {

@@ -1,3 +1,4 @@
 mod history;
+mod key_history;
 mod queue_history;
 mod server;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use esker_client::Client;
 use esker_client::wire::ClusterDescription;
+use esker_loadtests::key_history::Verdict;
 use esker_loadtests::{ClusterNode, LocalCluster, Tally, wait_until};
 use esker_types::{Role, TopicName};
 use futures::TryStreamExt;
@@ -14,6 +15,7 @@ use object_store::aws::AmazonS3Builder;
 use crate::scene::{JOURNAL_BYTES, Scene};
 
 pub async fn check(scene: &mut Scene) -> Result<Tally> {
+    check_races(scene).await?;
     scene.workload.check(&scene.client).await?;
     scene.cluster.esker(&["cluster", "offload"]).await?;
     let is_at_rest = |status: &ClusterDescription| {
@@ -34,6 +36,22 @@ pub async fn check(scene: &mut Scene) -> Result<Tally> {
     let tally = scene.workload.check(&scene.cluster["broker-2"].client()?).await.context("read from the bucket")?;
     scene.cluster.check_nodes()?;
     Ok(tally)
+}
+
+async fn check_races(scene: &mut Scene) -> Result<()> {
+    let (mut won, mut conflicts, mut failed) = (0, 0, 0);
+    for race in std::mem::take(&mut scene.races) {
+        for attempt in race.finish(&scene.client).await? {
+            match attempt.verdict {
+                Verdict::Won { .. } => won += 1,
+                Verdict::Conflict { .. } => conflicts += 1,
+                Verdict::Refused | Verdict::Unknown => failed += 1,
+            }
+        }
+    }
+    eprintln!("conditional appends: {won} won, {conflicts} in conflict, {failed} refused or unknown");
+    ensure!(conflicts > 0, "the conditional writers never met");
+    Ok(())
 }
 
 /// The file being written and the ballast stay, at 1 MiB each.

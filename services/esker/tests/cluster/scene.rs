@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use esker_client::wire::ClusterDescription;
 use esker_client::{Client, SubscriptionType};
-use esker_loadtests::{ConsumerPlan, Dedup, LocalCluster, ProducerPlan, Workload, create_topic_in, wait_until};
+use esker_loadtests::{ConsumerPlan, Dedup, LocalCluster, ProducerPlan, Race, Workload, create_topic_in, wait_until};
 use esker_types::TopicName;
 use esker_types::limits::{KIB, MIB, SLOTS};
+use futures::future::try_join_all;
 
 pub const JOURNAL_BYTES: u64 = 32 * MIB as u64;
 /// Segments roll so often that faults land in offloads. Merging is put off, as it leaves replaced files for an hour.
@@ -73,6 +74,7 @@ pub struct Scene {
     pub client: Client,
     /// Those of [`Self::flood`].
     pub floods: Vec<Workload>,
+    pub races: Vec<Race>,
 }
 
 impl Scene {
@@ -84,7 +86,13 @@ impl Scene {
         for topic in workload.acknowledged_ends().keys() {
             urls.chunks(1).try_for_each(|broker| workload.follow(topic, broker))?;
         }
-        let mut scene = Self { workload, cluster, client, floods: Vec::new() };
+        let mut races = Vec::new();
+        // One in each shard, and in the half that a split moves.
+        for index in (1..TOPICS).step_by(2) {
+            let topic = create_topic_in(&client, "race", SLOTS / TOPICS * index..SLOTS / TOPICS * (index + 1)).await?;
+            races.push(Race::start(&client, topic, &urls).await?);
+        }
+        let mut scene = Self { workload, cluster, client, floods: Vec::new(), races };
         scene.recovered().await?;
         Ok(scene)
     }
@@ -124,6 +132,7 @@ impl Scene {
     pub async fn recovered(&mut self) -> Result<()> {
         self.cluster.settled().await?;
         tokio::try_join!(self.writes_go_on(), self.workload.consumers_advance())?;
+        try_join_all(self.races.iter_mut().map(Race::advances)).await?;
         self.workload.readers_catch_up().await
     }
 

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use esker_client::wire::ClusterDescription;
-use esker_loadtests::wait_until;
+use esker_loadtests::{Race, wait_until};
+use futures::future::try_join_all;
 
 use crate::scene::{JOURNAL_BYTES, Scene};
 
@@ -16,6 +17,7 @@ const ETCD_FROZEN: Duration = Duration::from_secs(6);
 pub async fn etcd_away(scene: &mut Scene) -> Result<()> {
     // A shard caught between two segments has none open, and must wait for etcd. `freeze_etcd` covers that.
     scene.workload.hold().await?;
+    let held = try_join_all(scene.races.iter().map(Race::hold)).await?;
     scene.workload.consumers_finish(&scene.client).await?;
     scene.client.offload_cluster().await?;
     let is_still = |status: &ClusterDescription| {
@@ -23,6 +25,7 @@ pub async fn etcd_away(scene: &mut Scene) -> Result<()> {
     };
     scene.until_status("broker-1", "each shard has only an empty open segment", is_still).await?;
     scene.cluster.etcd.kill(0);
+    drop(held);
     let (left_at, before) = (Instant::now(), scene.workload.tally());
     scene.workload.release();
     for (share, victim) in [(0.5, Some("bookie-3")), (1.0, None)] {
