@@ -124,8 +124,6 @@ impl Batch {
         std::iter::from_fn(move || (!self.is_empty()).then(|| self.take(max_records, max_bytes)))
     }
 
-    /// The records whose offsets lie in `offsets`.
-    #[must_use]
     /// A copy of the wanted records, with their offsets.
     pub fn filtered(&self, is_wanted: impl Fn(&StoredRecord<'_>) -> bool) -> Result<Self> {
         let mut kept = BatchBuilder::default();
@@ -133,6 +131,8 @@ impl Batch {
         Ok(kept.finish())
     }
 
+    /// The records whose offsets lie in `offsets`.
+    #[must_use]
     pub fn within(mut self, offsets: Range<Offset>) -> Self {
         if self.base_offset < offsets.start {
             self.take_while(|stored, _| stored.offset < offsets.start);
