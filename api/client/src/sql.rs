@@ -24,8 +24,8 @@ pub enum SqlFormat {
 impl Client {
     /// The answer's bytes as they arrive. The stream ends without an error only if it is complete; drop it to
     /// cancel the query.
-    pub fn sql(&self, query: &str, format: SqlFormat) -> BoxStream<'static, Result<Bytes>> {
-        let (client, body) = (self.clone(), SqlRequest { query: query.to_owned() });
+    pub fn sql(&self, query: impl Into<SqlRequest>, format: SqlFormat) -> BoxStream<'static, Result<Bytes>> {
+        let (client, body): (_, SqlRequest) = (self.clone(), query.into());
         let media_type = match format {
             SqlFormat::Json => media::JSON,
             SqlFormat::Ndjson => media::NDJSON,
@@ -54,7 +54,7 @@ impl Client {
     }
 
     /// The whole result in memory, up to [`limits::TABLE_RESULT_BYTES`].
-    pub async fn sql_rows(&self, query: &str) -> Result<SqlResult> {
+    pub async fn sql_rows(&self, query: impl Into<SqlRequest>) -> Result<SqlResult> {
         let (mut stream, mut body) = (self.sql(query, SqlFormat::Json), Vec::new());
         while let Some(chunk) = stream.try_next().await? {
             body.extend_from_slice(&chunk);

@@ -16,6 +16,6 @@ mod write;
 pub use bucket::{Bucket, FaultyStore, Operation, shared_path, table_directory, table_path};
 pub use columns::Columns;
 pub use pool::CpuPool;
-pub use read::{CacheConfig, ColdFile, ColdReader};
+pub use read::{CacheConfig, ColdFile, ColdReader, FileReads, ReadTally, Reads};
 pub use run::{ColdObject, ColdRun, FileKind};
 pub use write::{BatchSource, ColdWriter};

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use arrow::record_batch::RecordBatch;
 use async_trait::async_trait;
-use esker_types::{Batch, ColumnPolicy, Offset, Result, Timestamp, TopicId, TopicName};
+use esker_types::{Batch, ColumnPolicy, Namespace, Offset, Result, Timestamp, TopicId, TopicName};
 use futures::stream::BoxStream;
 
-use crate::{ColdRun, Columns};
+use crate::{ColdRun, Columns, ReadTally};
 
 /// A topic at one moment.
 #[derive(Clone)]
@@ -39,12 +40,18 @@ pub trait TopicRecords: Send + Sync {
 
     /// The first record published at or after `time`, or the topic's end.
     async fn offset_at(&self, time: Timestamp) -> Result<Offset>;
+
+    /// The same cursor, with what it reads of cold files added to `tally`.
+    fn counting(&self, tally: &ReadTally) -> Arc<dyn TopicRecords>;
 }
 
 #[async_trait]
 pub trait Tables: Send + Sync {
     /// `None` if there is no such topic.
     async fn snapshot(&self, name: &TopicName) -> Result<Option<TableSnapshot>>;
+
+    /// The namespace's topics, in order.
+    async fn names(&self, namespace: &Namespace) -> Result<Vec<TopicName>>;
 }
 
 /// Dropping `batches` cancels the query.
@@ -55,5 +62,6 @@ pub struct QueryResult {
 
 #[async_trait]
 pub trait QueryEngine: Send + Sync {
-    async fn query(&self, sql: &str, tables: Arc<dyn Tables>) -> Result<QueryResult>;
+    /// `timeout` lowers the engine's own time limit.
+    async fn query(&self, sql: &str, timeout: Option<Duration>, tables: Arc<dyn Tables>) -> Result<QueryResult>;
 }

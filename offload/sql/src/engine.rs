@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arrow::datatypes::SchemaRef;
-use arrow::record_batch::RecordBatch;
 use async_trait::async_trait;
-use datafusion::physical_plan::execute_stream;
 use esker_cold::ColdReader;
 use esker_cold::query::{QueryEngine, QueryResult, Tables};
 use esker_types::{Error, ErrorCode, Result, limits};
@@ -21,6 +19,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::errors;
 use crate::metrics::Metrics;
 use crate::plan::{self, Planner};
+use crate::query::Query;
+use crate::time_limit::TimeLimit;
 
 /// Planning recurses with large frames. Only the pages that it touches take memory.
 const STACK_BYTES: usize = 64 * limits::MIB;
@@ -32,6 +32,8 @@ pub struct SqlConfig {
     pub threads: usize,
     /// A directory for this engine alone. Without one, a query that outgrows `memory_bytes` fails.
     pub spill_directory: Option<PathBuf>,
+    /// From a query's arrival to its last row.
+    pub timeout: Duration,
 }
 
 /// Starts no thread and touches no file before the first query.
@@ -68,10 +70,11 @@ impl SqlEngine {
 
 #[async_trait]
 impl QueryEngine for SqlEngine {
-    async fn query(&self, sql: &str, tables: Arc<dyn Tables>) -> Result<QueryResult> {
+    async fn query(&self, sql: &str, timeout: Option<Duration>, tables: Arc<dyn Tables>) -> Result<QueryResult> {
         plan::check_length(sql).inspect_err(|_| self.metrics.refused())?;
-        let Ok(Ok(turn)) = tokio::time::timeout(limits::SQL_QUEUE_WAIT, self.turns.clone().acquire_owned()).await
-        else {
+        let limit = TimeLimit::start(self.planner.config().timeout, timeout).inspect_err(|_| self.metrics.refused())?;
+        let wait = limits::SQL_QUEUE_WAIT.min(limit.span);
+        let Ok(Ok(turn)) = tokio::time::timeout(wait, self.turns.clone().acquire_owned()).await else {
             self.metrics.refused();
             let message = format!("{} queries are running already; try again later", limits::SQL_RUNNING_QUERIES);
             return Err(Error::new(ErrorCode::Throttled, message));
@@ -81,7 +84,7 @@ impl QueryEngine for SqlEngine {
         let (batch_sender, mut batches) = mpsc::channel(1);
         let cancelled = CancellationToken::new();
         let query = Query { planner: self.planner.clone(), sql: sql.to_owned(), tables, cancelled: cancelled.clone() };
-        let cancel_on_drop = cancelled.drop_guard();
+        let cancel_on_drop = cancelled.clone().drop_guard();
         let running = self.metrics.start();
         let task = AbortOnDropHandle::new(threads.spawn(async move {
             let _turn = turn;
@@ -91,45 +94,26 @@ impl QueryEngine for SqlEngine {
             }
             outcome
         }));
+        let watch = limit.watch(task.abort_handle(), cancelled);
         // A closed channel proves nothing: only the task's outcome tells a whole result from a broken one.
         let outcome = async move {
-            let _held = (threads, cancel_on_drop);
+            let _held = (threads, cancel_on_drop, watch);
             task.await.unwrap_or_else(|failure| Err(errors::of_task(failure)))
         };
-        let Ok(schema) = schema.await else {
-            return Err(outcome.await.err().unwrap_or_else(|| Error::internal("the query ended without a result")));
+        let Ok(schema) = limit.within(schema).await? else {
+            return Err(limit
+                .within(outcome)
+                .await?
+                .err()
+                .unwrap_or_else(|| Error::internal("the query ended without a result")));
         };
         let batches = async_stream::try_stream! {
-            while let Some(batch) = batches.recv().await {
+            while let Some(batch) = limit.within(batches.recv()).await? {
                 yield batch;
             }
-            outcome.await?;
+            limit.within(outcome).await.flatten()?;
         };
         Ok(QueryResult { schema, batches: batches.boxed() })
-    }
-}
-
-struct Query {
-    planner: Arc<Planner>,
-    sql: String,
-    tables: Arc<dyn Tables>,
-    cancelled: CancellationToken,
-}
-
-impl Query {
-    async fn run(&self, schema: oneshot::Sender<SchemaRef>, batches: &mpsc::Sender<RecordBatch>) -> Result<()> {
-        let (plan, context) = self.planner.plan(&self.sql, &*self.tables, &self.cancelled).await?;
-        let explain = |error| errors::of_execution(&error, self.planner.config().memory_bytes);
-        let mut stream = execute_stream(plan, context).map_err(explain)?;
-        // A send fails only when the caller has left, which also aborts this task.
-        let _ = schema.send(stream.schema());
-        while let Some(batch) = stream.next().await {
-            let batch = batch.map_err(explain)?;
-            if batch.num_rows() > 0 && batches.send(batch).await.is_err() {
-                break;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -8,6 +8,8 @@ mod errors;
 mod metrics;
 mod observed;
 mod plan;
+mod query;
 mod scan;
+mod time_limit;
 
 pub use engine::{SqlConfig, SqlEngine};

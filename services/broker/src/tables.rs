@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use esker_cold::query::{TablePart, TableSnapshot, Tables};
-use esker_types::{ErrorCode, Result, TopicName};
+use esker_types::{ErrorCode, Namespace, Result, TopicName, limits};
 
 use crate::cursor::TopicReader;
 use crate::partitioned::Answers;
@@ -30,6 +30,17 @@ impl Tables for Broker {
             }
             Err(error) if error.code == ErrorCode::NotFound => Ok(None),
             Err(error) => Err(error),
+        }
+    }
+
+    async fn names(&self, namespace: &Namespace) -> Result<Vec<TopicName>> {
+        let mut names = Vec::new();
+        loop {
+            let page = self.list(namespace, names.last(), limits::LIST_PAGE).await?;
+            names.extend(page.topics);
+            if !page.more {
+                return Ok(names);
+            }
         }
     }
 }

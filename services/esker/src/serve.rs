@@ -9,8 +9,8 @@ use clap::Args;
 use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
 use esker_sql::{SqlConfig, SqlEngine};
-use esker_types::limits::{KIB, MIB};
-use esker_types::units::{format_size, parse_duration, parse_size};
+use esker_types::limits::{self, KIB, MIB};
+use esker_types::units::{format_exact_duration, format_size, parse_duration, parse_size};
 use esker_types::{Error, Result};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -62,6 +62,10 @@ pub struct ServeArgs {
     #[arg(long, env = "ESKER_JOURNAL_SIZE", value_name = "SIZE", default_value = "4GiB", value_parser = size_from::<MIB>)]
     journal_size: u64,
 
+    /// A query is stopped after this long; a request may ask for less
+    #[arg(long, env = "ESKER_SQL_TIMEOUT", value_name = "DURATION", default_value = format_exact_duration(limits::SQL_TIMEOUT), value_parser = span)]
+    sql_timeout: Duration,
+
     #[command(flatten)]
     cluster: ClusterArgs,
 
@@ -92,6 +96,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         memory,
         cache_size,
         journal_size,
+        sql_timeout,
         cluster,
         member,
         config: _,
@@ -101,7 +106,9 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     let shutdown = shutdown_on_signal()?;
     let joining = member.joining(&cluster).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };
-    let Some(server) = shutdown.run_until_cancelled(Server::start(config, joining, &listen)).await.transpose()? else {
+    let Some(server) =
+        shutdown.run_until_cancelled(Server::start(config, joining, &listen, sql_timeout)).await.transpose()?
+    else {
         return Ok(());
     };
     println!("listening on {}", server.url);
@@ -131,13 +138,19 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(config: NodeConfig, joining: Option<Joining>, listen: &str) -> anyhow::Result<Self> {
+    pub async fn start(
+        config: NodeConfig,
+        joining: Option<Joining>,
+        listen: &str,
+        sql_timeout: Duration,
+    ) -> anyhow::Result<Self> {
         let cannot_listen = || format!("cannot listen on {listen}; choose another address with --listen");
         let listener = TcpListener::bind(listen).await.with_context(cannot_listen)?;
         let sql = SqlConfig {
             memory_bytes: config.settings.sql_memory(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             spill_directory: Some(config.data_dir.join("spill")),
+            timeout: sql_timeout,
         };
         let node = match joining {
             Some(joining) => Node::join(config, joining).await?,

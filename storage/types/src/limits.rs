@@ -174,6 +174,9 @@ pub const SQL_RUNNING_QUERIES: usize = 16;
 /// How long a query waits for its turn before it answers `throttled`.
 pub const SQL_QUEUE_WAIT: Duration = Duration::from_secs(30);
 
+/// The default time limit of a query, so that a forgotten one or a stalled client gives its turn back.
+pub const SQL_TIMEOUT: Duration = Duration::from_secs(600);
+
 /// Disk for the sorts and groupings that outgrow SQL's memory. It may be the journal's disk.
 pub const SQL_SPILL_BYTES: u64 = 8 * GIB as u64;
 

@@ -2,12 +2,13 @@ mod shell;
 mod statements;
 
 use std::io::{BufRead, IsTerminal, Read, stdin};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use esker_client::wire::SqlResult;
+use esker_client::wire::{DurationField, SqlRequest, SqlResult};
 use esker_client::{Client, SqlFormat};
 use esker_types::limits;
+use esker_types::units::parse_duration;
 use futures::TryStreamExt;
 use serde_json::value::RawValue;
 
@@ -30,11 +31,20 @@ const CELL_CHARS: usize = 1000;
 pub struct Sql {
     /// [default: a shell, or the statements on standard input]
     query: Option<String>,
+    #[command(flatten)]
+    options: StatementOptions,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct StatementOptions {
     /// json is one document with columns and rows; jsonl is one object per row
     #[arg(long, short, value_enum, default_value_t = Form::Table)]
     output: Form,
-    #[command(flatten)]
-    connection: Connection,
+    /// Stop each statement after this long [default: the server's limit]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -58,18 +68,18 @@ impl Sql {
                     bail!("the query is empty");
                 }
                 for statement in all {
-                    execute(&client, &statement, self.output).await?;
+                    execute(&client, &statement, self.options).await?;
                 }
             }
-            None if stdin().is_terminal() => shell::run(&client, self.output).await?,
+            None if stdin().is_terminal() => shell::run(&client, self.options).await?,
             None => {
                 while let Some(line) = script_line(statements.pending_bytes())? {
                     for statement in statements.push(line.trim_start_matches('\u{feff}')) {
-                        execute(&client, &statement, self.output).await?;
+                        execute(&client, &statement, self.options).await?;
                     }
                 }
                 if let Some(statement) = statements.finish() {
-                    execute(&client, &statement, self.output).await?;
+                    execute(&client, &statement, self.options).await?;
                 }
             }
         }
@@ -86,9 +96,10 @@ fn script_line(pending_bytes: usize) -> Result<Option<String>> {
     Ok((read > 0).then_some(line))
 }
 
-async fn execute(client: &Client, query: &str, form: Form) -> Result<()> {
+async fn execute(client: &Client, query: &str, options: StatementOptions) -> Result<()> {
+    let query = SqlRequest { timeout: options.timeout.map(DurationField), ..query.into() };
     let (started, progress) = (Instant::now(), Progress::Waiting.start("Running"));
-    let format = match form {
+    let format = match options.output {
         Form::Csv => SqlFormat::Csv,
         Form::Json => SqlFormat::Json,
         Form::Jsonl => SqlFormat::Ndjson,

@@ -6,10 +6,10 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::statements::Statements;
-use super::{Form, execute};
+use super::{StatementOptions, execute};
 use crate::terminal::{OutputClosed, remark};
 
-pub(super) async fn run(client: &Client, form: Form) -> Result<()> {
+pub(super) async fn run(client: &Client, options: StatementOptions) -> Result<()> {
     client.ready().await?;
     remark(format!("Connected to {}. End a statement with ;  Ctrl-C cancels, Ctrl-D leaves.", client.url()));
     let (mut editor, mut statements) = (DefaultEditor::new()?, Statements::default());
@@ -31,7 +31,7 @@ pub(super) async fn run(client: &Client, form: Form) -> Result<()> {
         for statement in statements.push(&line) {
             editor.add_history_entry(format!("{statement};"))?;
             let outcome = tokio::select! {
-                outcome = execute(client, &statement, form) => outcome,
+                outcome = execute(client, &statement, options) => outcome,
                 Ok(()) = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("the query was cancelled")),
             };
             match outcome {

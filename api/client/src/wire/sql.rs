@@ -2,12 +2,24 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::DurationField;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SqlRequest {
     /// One read-only statement.
     #[schema(example = "select count(*) from orders")]
     pub query: String,
+    /// Lowers the server's time limit for this query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "30s")]
+    pub timeout: Option<DurationField>,
+}
+
+impl<T: AsRef<str> + ?Sized> From<&T> for SqlRequest {
+    fn from(query: &T) -> Self {
+        Self { query: query.as_ref().to_owned(), timeout: None }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

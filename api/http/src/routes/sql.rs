@@ -30,18 +30,20 @@ use crate::request::{NoParams, media};
     )),
     (status = 404, description = "No such topic"),
     (status = 406, description = "No type in Accept is on offer"),
+    (status = 413, description = "Past the limit on time or memory"),
 ))]
 pub(super) async fn query(
     State(server): Shared,
     _: NoParams,
     headers: HeaderMap,
-    Document(SqlRequest { query }): Document<SqlRequest>,
+    Document(SqlRequest { query, timeout }): Document<SqlRequest>,
 ) -> Answer {
     let offers =
         [(JSON, Some(RowFormat::Json)), (CSV, Some(RowFormat::Csv)), (NDJSON, Some(RowFormat::Ndjson)), (ARROW, None)];
     let (media_type, format) = media::negotiate(&headers, &offers)?;
-    let result =
-        server.unless_stopping(async { started(server.sql.query(&query, server.broker.tables()).await?).await });
+    let timeout = timeout.map(|timeout| timeout.0);
+    let result = server
+        .unless_stopping(async { started(server.sql.query(&query, timeout, server.broker.tables()).await?).await });
     let result = result.await?;
     Ok(match format {
         Some(format) => stream::respond(server, media_type, rows(result, format)),

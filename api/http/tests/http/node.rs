@@ -35,7 +35,7 @@ struct Engine<F>(F);
 
 #[async_trait]
 impl<F: Fn(&str) -> Result<QueryResult> + Send + Sync> QueryEngine for Engine<F> {
-    async fn query(&self, sql: &str, _: Arc<dyn Tables>) -> Result<QueryResult> {
+    async fn query(&self, sql: &str, _: Option<Duration>, _: Arc<dyn Tables>) -> Result<QueryResult> {
         self.0(sql)
     }
 }

@@ -4,6 +4,8 @@
 //! [`ShownField`] is what SQL makes of them.
 
 mod builder;
+mod json_function;
+mod json_path;
 mod names;
 mod row;
 mod scanner;
@@ -20,6 +22,8 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
 
 use builder::{Builder, ColumnType};
+pub use json_function::{JsonFunction, JsonPaths};
+pub use json_path::JsonPath;
 use row::RowReader;
 pub use shown::ShownField;
 use value::Value;

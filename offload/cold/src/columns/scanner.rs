@@ -36,6 +36,42 @@ impl<'a> Scanner<'a> {
         self.peek().is_none().then_some(())
     }
 
+    /// Reads the whole text as one array, and gives `item` the source of each of its values.
+    pub fn array(mut self, mut item: impl FnMut(&'a str)) -> Option<()> {
+        self.punctuation(b'[')?;
+        if self.punctuation(b']').is_none() {
+            item(self.source()?);
+            while self.punctuation(b',').is_some() {
+                item(self.source()?);
+            }
+            self.punctuation(b']')?;
+        }
+        self.skip_space();
+        self.peek().is_none().then_some(())
+    }
+
+    /// Reads the whole text as one value of any type, and gives its source.
+    pub fn only_value(mut self) -> Option<&'a str> {
+        let source = self.source()?;
+        self.skip_space();
+        self.peek().is_none().then_some(source)
+    }
+
+    /// The colon after a key, and the source of the value.
+    #[inline]
+    pub fn member_source(&mut self) -> Option<&'a str> {
+        self.punctuation(b':')?;
+        self.source()
+    }
+
+    #[inline]
+    fn source(&mut self) -> Option<&'a str> {
+        self.skip_space();
+        let start = self.at;
+        self.value()?;
+        self.text.get(start..self.at)
+    }
+
     /// Consumes `literal` if it comes next.
     #[inline]
     pub fn literal(&mut self, literal: &str) -> Option<()> {
@@ -66,6 +102,11 @@ impl<'a> Scanner<'a> {
     pub fn member_value(&mut self) -> Option<Value<'a>> {
         self.punctuation(b':')?;
         self.skip_space();
+        self.value()
+    }
+
+    #[inline]
+    fn value(&mut self) -> Option<Value<'a>> {
         match self.peek()? {
             b'"' => {
                 let (quoted, escaped) = self.string()?;

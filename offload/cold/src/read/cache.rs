@@ -19,7 +19,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use twox_hash::XxHash3_128;
 
-use crate::{Bucket, ColdObject, CpuPool};
+use crate::{Bucket, ColdObject, CpuPool, ReadTally};
 
 /// Far less than can be fetched before the store's timeout for a whole request.
 const REQUEST_BYTES: u64 = 4 * MIB as u64;
@@ -110,12 +110,17 @@ impl BlockCache {
     }
 
     /// The bytes of each of `blocks`, which are in file order.
-    pub async fn get(self: &Arc<Self>, object: &ColdObject, blocks: &[Block]) -> Result<Vec<Bytes>> {
+    pub async fn get(
+        self: &Arc<Self>,
+        object: &ColdObject,
+        blocks: &[Block],
+        tally: Option<&ReadTally>,
+    ) -> Result<Vec<Bytes>> {
         let mut found = vec![None; blocks.len()];
         if self.has_disk {
             found = join_all(blocks.iter().map(|block| self.in_memory_or_on_disk(block))).await;
         }
-        let awaited = self.find_or_fetch(object, blocks, &mut found);
+        let awaited = self.find_or_fetch(object, blocks, &mut found, tally);
         let answers = try_join_all(awaited.iter().map(|(_, fetch, _)| fetch.clone())).await?;
         for ((wanted, _, place), answer) in awaited.iter().zip(answers) {
             found[*wanted] = Some(answer[*place].clone());
@@ -145,6 +150,7 @@ impl BlockCache {
         object: &ColdObject,
         blocks: &[Block],
         found: &mut [Option<Bytes>],
+        tally: Option<&ReadTally>,
     ) -> Vec<(usize, Shared<Fetch>, usize)> {
         // No request may be dropped while the lock is held, since dropping the last handle takes it.
         let mut awaited = Vec::new();
@@ -174,7 +180,7 @@ impl BlockCache {
         self.hits.inc_by((blocks.len() - missed) as u64);
         for request in requests {
             let claim = Claim { cache: self.clone(), blocks: request.iter().map(|&i| blocks[i].clone()).collect() };
-            let fetch = claim.fetch(object.clone()).boxed().shared();
+            let fetch = claim.fetch(object.clone(), tally.cloned()).boxed().shared();
             for (place, wanted) in request.into_iter().enumerate() {
                 fetching.extend(fetch.downgrade().map(|weak| (blocks[wanted].key, (weak, place))));
                 awaited.push((wanted, fetch.clone(), place));
@@ -191,9 +197,12 @@ struct Claim {
 }
 
 impl Claim {
-    async fn fetch(self, object: ColdObject) -> Result<Arc<[Bytes]>> {
+    async fn fetch(self, object: ColdObject, tally: Option<ReadTally>) -> Result<Arc<[Bytes]>> {
         let (cache, blocks) = (self.cache.clone(), self.blocks.clone());
         let span = blocks[0].range.start..blocks[blocks.len() - 1].range.end;
+        if let Some(tally) = tally {
+            tally.count_request(span.end - span.start);
+        }
         let bytes = cache.bucket.read(&object, span.clone()).await?;
         let check = move |block: &Block| {
             let Range { start, end } = block.range;

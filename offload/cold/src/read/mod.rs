@@ -6,6 +6,7 @@ mod file;
 mod index;
 mod plan;
 mod replay;
+mod tally;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use file::ColdFile;
 use index::Fetched;
 pub(crate) use index::FileIndex;
 use plan::{Column, Step};
+pub use tally::{FileReads, ReadTally, Reads};
 
 use crate::{Bucket, ColdObject, ColdRun, CpuPool};
 
@@ -33,6 +35,7 @@ pub struct ColdReader {
     indexes: foyer::Cache<u128, Arc<FileIndex>>,
     /// Bytes that readers hold ahead of their consumers.
     prefetched: Gauge,
+    tally: Option<ReadTally>,
 }
 
 impl ColdReader {
@@ -44,7 +47,12 @@ impl ColdReader {
             .build();
         let config = CacheConfig { memory_bytes: config.memory_bytes - index_bytes, ..config };
         let blocks = Arc::new(BlockCache::open(bucket.clone(), pool.clone(), config).await?);
-        Ok(Self { bucket, pool, blocks, indexes, prefetched: Gauge::default() })
+        Ok(Self { bucket, pool, blocks, indexes, prefetched: Gauge::default(), tally: None })
+    }
+
+    /// The same reader, with what it reads added to `tally`.
+    pub fn counting(&self, tally: &ReadTally) -> Self {
+        Self { tally: Some(tally.clone()), ..self.clone() }
     }
 
     /// Stops the disk cache's background work.
@@ -91,10 +99,12 @@ impl ColdReader {
 
     pub(crate) async fn index(&self, object: &ColdObject) -> Result<Arc<FileIndex>> {
         let block = Block::metadata(object);
+        self.count(object, std::slice::from_ref(&block));
         if let Some(cached) = self.indexes.get(&block.key) {
             return Ok(cached.value().clone());
         }
-        let bytes = self.blocks.get(object, std::slice::from_ref(&block)).await?.pop().unwrap_or_default();
+        let bytes =
+            self.blocks.get(object, std::slice::from_ref(&block), self.tally.as_ref()).await?.pop().unwrap_or_default();
         let owned = object.clone();
         let parsed = self.pool.run(move || FileIndex::parse(owned, bytes)).await?;
         let index = Arc::new(parsed.map_err(|why| self.bucket.damaged(&object.path, why))?);
@@ -112,8 +122,15 @@ impl ColdReader {
 
     async fn fetch(&self, index: &FileIndex, ranges: &[Range<u64>]) -> Result<Fetched> {
         let blocks = index.blocks_of(ranges);
-        let bytes = self.blocks.get(&index.object, &blocks).await?;
+        self.count(&index.object, &blocks);
+        let bytes = self.blocks.get(&index.object, &blocks, self.tally.as_ref()).await?;
         Ok(Fetched::new(&blocks, bytes))
+    }
+
+    fn count(&self, object: &ColdObject, blocks: &[Block]) {
+        if let Some(tally) = &self.tally {
+            tally.count_blocks(object, blocks);
+        }
     }
 
     async fn load(&self, index: Arc<FileIndex>, step: Step) -> Result<Vec<Batch>> {

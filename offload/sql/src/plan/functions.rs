@@ -38,6 +38,7 @@ pub(super) fn scalar_functions() -> Vec<Arc<ScalarUDF>> {
         };
         *function = Arc::new(Bounded { inner: function.clone(), growth }.into());
     }
+    functions.extend(super::json::functions());
     functions
 }
 

@@ -4,19 +4,19 @@ mod binary_text;
 mod cancellation;
 mod functions;
 mod implied_casts;
+mod json;
 mod names;
+mod planned;
 mod session;
+mod show_tables;
 mod statement;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::execution::context::SQLOptions;
+use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use esker_cold::ColdReader;
 use esker_cold::query::Tables;
@@ -26,9 +26,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::metrics::Scanned;
 use crate::observed::ObservedTopics;
-use crate::scan::{ScanResources, TopicTable};
+use crate::scan::{FileUsage, ScanResources, TopicTable};
 use crate::{SqlConfig, errors};
 use names::{Mention, Spellings};
+pub(crate) use planned::Planned;
+use show_tables::ShowTables;
 pub(crate) use statement::check_length;
 
 pub(crate) struct Planner {
@@ -58,28 +60,43 @@ impl Planner {
         self.pool.clone()
     }
 
-    pub async fn plan(
-        &self,
-        sql: &str,
-        tables: &dyn Tables,
-        cancelled: &CancellationToken,
-    ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
+    pub async fn plan(&self, sql: &str, tables: &dyn Tables, cancelled: &CancellationToken) -> Result<Planned> {
         let mut statement = statement::parse(sql)?;
-        let state = self.bind(&mut statement, tables).await?;
-        physical_plan(state, statement, cancelled).await.map_err(errors::of_planning)
+        let (state, plan, usages) = if let Some(show) = ShowTables::of(&statement)? {
+            (self.template().await?.clone(), show.plan(tables).await?, Vec::new())
+        } else {
+            let (state, usages) = self.bind(&mut statement, tables).await?;
+            let plan = state.statement_to_plan(statement).await.map_err(errors::of_planning)?;
+            (state, plan, usages)
+        };
+        Planned::new(state, &plan, usages, cancelled).map_err(errors::of_planning)
+    }
+
+    async fn template(&self) -> Result<&SessionState> {
+        let start = async || session::template(&self.config, self.pool());
+        let template = self.template.get_or_try_init(start).await;
+        template.map_err(|error| Error::internal(format!("SQL cannot start: {error}")))
     }
 
     /// Takes one snapshot of each topic that the statement names.
-    async fn bind(&self, statement: &mut Statement, tables: &dyn Tables) -> Result<SessionState> {
+    async fn bind(
+        &self,
+        statement: &mut Statement,
+        tables: &dyn Tables,
+    ) -> Result<(SessionState, Vec<Arc<FileUsage>>)> {
+        let explained = matches!(statement, Statement::Explain(_));
         let mut found = HashMap::new();
         let mut mentions = Vec::new();
         for mention in Mention::all(statement)? {
-            mentions.push((self.find(&mention, tables, &mut found).await?, mention));
+            mentions.push((self.find(&mention, tables, explained, &mut found).await?, mention));
         }
+        let mut usages: Vec<_> = found.values().flatten().filter_map(TopicTable::usage).collect();
+        usages.sort_by(|one, other| one.topic().cmp(other.topic()));
         let columns: Vec<_> = mentions.iter().flat_map(|(table, _)| table.schema().fields().to_vec()).collect();
         let statement = statement::inner(statement)?;
         let mut spellings = Spellings::new(statement, columns.iter().map(|column| column.name().clone()));
         spellings.apply(statement);
+        json::bind_before_concatenation(statement);
         implied_casts::add(statement, &columns);
 
         let (mut named, default) = (HashMap::new(), Namespace::default());
@@ -95,24 +112,25 @@ impl Planner {
                 )));
             }
         }
-        let start = async || session::template(&self.config, self.pool());
-        let template = self.template.get_or_try_init(start).await;
-        let template = template.map_err(|error| Error::internal(format!("SQL cannot start: {error}")))?;
+        let template = self.template().await?;
         let named = named.into_iter().map(|(name, table)| (name.into(), Arc::new(table) as Arc<dyn TableProvider>));
-        session::with_tables(template, named).map_err(errors::of_planning)
+        Ok((session::with_tables(template, named).map_err(errors::of_planning)?, usages))
     }
 
     async fn find(
         &self,
         mention: &Mention,
         tables: &dyn Tables,
+        explained: bool,
         found: &mut HashMap<TopicName, Option<TopicTable>>,
     ) -> Result<TopicTable> {
         let names = mention.topics()?;
         for name in &names {
             if !found.contains_key(name) {
                 let table = match tables.snapshot(name).await? {
-                    Some(snapshot) => Some(TopicTable::open(name, snapshot, &self.observed, &self.resources).await?),
+                    Some(snapshot) => {
+                        Some(TopicTable::open(name, snapshot, &self.observed, &self.resources, explained).await?)
+                    }
                     None => None,
                 };
                 found.insert(name.clone(), table);
@@ -124,37 +142,5 @@ impl Planner {
         let dotted = names[0].namespace() != Namespace::default();
         let hint = if dotted { "; a topic with a dot in its name needs double quotes" } else { "" };
         Err(Error::not_found(format!("there is no topic {}{hint}", names[0])))
-    }
-}
-
-async fn physical_plan(
-    mut state: SessionState,
-    statement: Statement,
-    cancelled: &CancellationToken,
-) -> datafusion::error::Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
-    let plan = state.statement_to_plan(statement).await?;
-    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
-    read_only.verify_plan(&plan)?;
-    let plan = cancellation::check_in_conditions(state.optimize(&plan)?, cancelled)?;
-    if lists_rows(&plan) {
-        // With one partition nothing reorders rows, and the scan reads ahead on the other threads itself.
-        state.config_mut().options_mut().execution.target_partitions = 1;
-    }
-    let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
-    Ok((plan, state.task_ctx()))
-}
-
-/// Whether the plan only picks rows of one table, which should then come in offset order.
-fn lists_rows(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::TableScan(_) => true,
-        LogicalPlan::Projection(_)
-        | LogicalPlan::Filter(_)
-        | LogicalPlan::Limit(_)
-        | LogicalPlan::Unnest(_)
-        | LogicalPlan::SubqueryAlias(_)
-        | LogicalPlan::Explain(_)
-        | LogicalPlan::Analyze(_) => plan.inputs().into_iter().all(lists_rows),
-        _ => false,
     }
 }

@@ -17,7 +17,7 @@ use esker_types::{Namespace, limits};
 
 use super::binary_text::BinaryAsText;
 use super::cancellation::YieldAfterJoins;
-use super::functions;
+use super::{functions, json};
 use crate::SqlConfig;
 
 pub(super) fn memory_pool(config: &SqlConfig) -> Arc<dyn MemoryPool> {
@@ -49,10 +49,12 @@ pub(super) fn template(config: &SqlConfig, pool: Arc<dyn MemoryPool>) -> Result<
     let merge_reserve = &mut options.execution.sort_spill_reservation_bytes;
     *merge_reserve = (config.memory_bytes / 8 / config.threads).min(*merge_reserve);
 
+    let mut planners = SessionStateDefaults::default_expr_planners();
+    planners.push(Arc::new(json::Operators));
     let state = SessionStateBuilder::new()
         .with_config(session)
         .with_runtime_env(environment)
-        .with_expr_planners(SessionStateDefaults::default_expr_planners())
+        .with_expr_planners(planners)
         .with_scalar_functions(functions::scalar_functions())
         .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
         .with_window_functions(SessionStateDefaults::default_window_functions())

@@ -12,6 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use esker_types::units::format_size;
 use esker_types::{Error, Result, limits};
 
+use super::show_tables::ShowTables;
 use crate::errors;
 
 pub(crate) fn check_length(sql: &str) -> Result<()> {
@@ -35,6 +36,9 @@ pub(super) fn parse(sql: &str) -> Result<Statement> {
     if !statements.is_empty() {
         return Err(Error::invalid("send one statement at a time"));
     }
+    if ShowTables::of(&statement)?.is_some() {
+        return Ok(statement);
+    }
     match inner(&mut statement)?.visit(&mut Checker::default()) {
         ControlFlow::Break(error) => Err(error),
         ControlFlow::Continue(()) => Ok(statement),
@@ -54,7 +58,7 @@ pub(super) fn inner(statement: &mut Statement) -> Result<&mut ast::Statement> {
 }
 
 fn read_only() -> Error {
-    Error::invalid("SQL is read-only: it runs SELECT, EXPLAIN SELECT and DESCRIBE, on topics")
+    Error::invalid("SQL is read-only: it runs SELECT, EXPLAIN SELECT, DESCRIBE and SHOW TABLES, on topics")
 }
 
 /// The parser builds chains of any depth without recursing, but dropping one recurses.

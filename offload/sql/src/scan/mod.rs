@@ -9,6 +9,7 @@ mod pieces;
 mod predicate;
 mod records;
 mod statistics;
+mod usage;
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ use crate::observed::ObservedTopics;
 use exec::TopicScanExec;
 use layout::Layout;
 use predicate::Predicate;
+pub(crate) use usage::FileUsage;
 
 pub(crate) const BATCH_ROWS: usize = 8192;
 pub(crate) const BATCH_BYTES: usize = limits::MIB;
@@ -48,6 +50,8 @@ pub(crate) struct TopicTable {
     parts: Arc<[TablePart]>,
     layout: Arc<Layout>,
     resources: ScanResources,
+    /// Only for `EXPLAIN`.
+    usage: Option<Arc<FileUsage>>,
 }
 
 /// What the pieces of one scan share.
@@ -64,10 +68,17 @@ struct Scan {
 impl TopicTable {
     pub async fn open(
         name: &TopicName,
-        snapshot: TableSnapshot,
+        mut snapshot: TableSnapshot,
         observed: &ObservedTopics,
         resources: &ScanResources,
+        explained: bool,
     ) -> Result<Self> {
+        let mut resources = resources.clone();
+        let usage = explained.then(|| Arc::new(FileUsage::new(name, &snapshot.parts)));
+        if let Some(usage) = &usage {
+            resources.reader = resources.reader.counting(&usage.tally);
+            snapshot.parts.iter_mut().for_each(|part| part.records = part.records.counting(&usage.tally));
+        }
         let mut columns = Vec::new();
         if snapshot.policy != ColumnPolicy::None {
             for part in &snapshot.parts {
@@ -78,12 +89,17 @@ impl TopicTable {
         // Field ids mean nothing to a query, and DataFusion refuses to mix columns whose metadata differs.
         let plain = |field: &Arc<Field>| Field::new(field.name(), field.data_type().clone(), field.is_nullable());
         let mut fields: Vec<_> = envelope::schema().fields().iter().map(plain).collect();
+        fields.push(Field::new(envelope::DELIVER_AT, envelope::timestamp_type(), true));
         if snapshot.parts.iter().any(|part| part.partition.is_some()) {
             fields.push(Field::new(PARTITION, DataType::Int32, false));
         }
         fields.extend(typed.iter().map(ShownField::field));
         let layout = Arc::new(Layout::new(Arc::new(Schema::new(fields)), typed));
-        Ok(Self { name: name.clone(), parts: snapshot.parts.into(), layout, resources: resources.clone() })
+        Ok(Self { name: name.clone(), parts: snapshot.parts.into(), layout, resources, usage })
+    }
+
+    pub fn usage(&self) -> Option<Arc<FileUsage>> {
+        self.usage.clone()
     }
 
     pub fn name(&self) -> &TopicName {
@@ -127,6 +143,9 @@ impl TableProvider for TopicTable {
         let limit = limit.filter(|_| filters.is_empty());
         let scan = Scan { table: self.clone(), layout, predicate, limit, ordered: partitions == 1 };
         let pieces = pieces::cut(&scan).await.map_err(errors::carry)?;
+        if let Some(usage) = &self.usage {
+            usage.expect(&self.parts, &pieces);
+        }
         Ok(Arc::new(TopicScanExec::new(scan, pieces, partitions)))
     }
 }

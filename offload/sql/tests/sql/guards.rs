@@ -1,13 +1,13 @@
 //! No query changes anything, outlives its caller, or takes the server down.
 
 use esker_sql::SqlConfig;
-use esker_types::limits::{self, MIB};
+use esker_types::limits;
 use esker_types::{ErrorCode, TopicId};
 use futures::StreamExt;
 use object_store::ObjectStoreExt;
 
 use crate::world::Tier::{Hot, Typed};
-use crate::world::{World, values};
+use crate::world::{World, config, values};
 
 const RUNNING: &str = "sql_running_queries";
 
@@ -122,7 +122,7 @@ const LARGE_SORT: &str = "select value, lpad('', 100) || value from range(120000
 
 #[tokio::test]
 async fn a_query_that_outgrows_memory_fails_clearly_and_gives_it_back() {
-    let world = World::with(SqlConfig { memory_bytes: 8 * MIB, threads: 1, spill_directory: None }).await;
+    let world = World::with(config(8, 1)).await;
     let error = world.error(LARGE_SORT).await;
     assert!(error.code == ErrorCode::TooLarge && error.message.contains("8 MiB"), "{error:?}");
     world.until(|world| world.metric("sql_memory_bytes") == 0).await;
@@ -135,14 +135,23 @@ async fn a_large_sort_spills_to_the_directory() {
     let left_behind = directory.path().join("datafusion-earlier");
     std::fs::create_dir(&left_behind).unwrap();
     let spill_directory = Some(directory.path().to_owned());
-    let world = World::with(SqlConfig { memory_bytes: 8 * MIB, threads: 1, spill_directory }).await;
+    let world = World::with(SqlConfig { spill_directory, ..config(8, 1) }).await;
     assert_eq!(world.rows(LARGE_SORT).await.split("; ").count(), 120_000);
     assert!(!left_behind.exists());
 }
 
 #[tokio::test]
+async fn a_large_grouping_spills_to_the_directory() {
+    let sql = "select count(*), sum(n) from (select count(*) as n from range(120000) group by lpad('', 100) || value)";
+    assert_eq!(World::with(config(8, 1)).await.error(sql).await.code, ErrorCode::TooLarge);
+    let directory = tempfile::tempdir().unwrap();
+    let world = World::with(SqlConfig { spill_directory: Some(directory.path().to_owned()), ..config(8, 1) }).await;
+    assert_eq!(world.rows(sql).await, "120000,120000");
+}
+
+#[tokio::test]
 async fn dropping_a_result_stops_a_query_that_never_waits() {
-    let world = World::with(SqlConfig { memory_bytes: 64 * MIB, threads: 1, spill_directory: None }).await;
+    let world = World::with(config(64, 1)).await;
     world.topic("t", &[(Hot, values(std::iter::repeat_n("", 200_000)))]).await;
     let endless = [
         "select sum(value) from range(1000000000000000)",

@@ -50,7 +50,7 @@ async fn unquoted_columns_match_in_any_case() {
     }
     let columns = world.columns("select userid, count(*) as Total from events group by UserId").await;
     assert_eq!(columns, ["userId Int64", "Total Int64"]);
-    assert_eq!(world.columns("select * exclude (userid) from users").await[9..], ["count Int64"]);
+    assert_eq!(world.columns("select * exclude (userid) from users").await[10..], ["count Int64"]);
 }
 
 #[tokio::test]
@@ -70,5 +70,29 @@ async fn a_mistake_is_an_invalid_request_that_names_it() {
     ] {
         let error = world.error(sql).await;
         assert!(error.code == ErrorCode::InvalidRequest && error.message.contains(cause), "{sql}: {error:?}");
+    }
+}
+
+#[tokio::test]
+async fn show_tables_lists_the_topics_of_one_namespace() {
+    let world = World::new().await;
+    for name in ["b", "a.v2", "public/eu/c", "acme/eu/d", "Acme/eu/e"] {
+        world.topic(name, &[]).await;
+    }
+    for (from, names) in [
+        ("", "a.v2; b"),
+        ("from public.default;", "a.v2; b"),
+        ("from eu", "c"),
+        ("in acme.eu", "d"),
+        ("from ACME.EU", "d"),
+        ("from Acme.eu", "e"),
+        (r#"from "acme/eu""#, "d"),
+        (r#"from "ACME".eu"#, ""),
+    ] {
+        assert_eq!(world.rows(&format!("show tables {from}")).await, names, "{from}");
+    }
+    assert_eq!(world.columns("show tables from nowhere").await, ["name Utf8"]);
+    for sql in ["show tables like 'a%'", "show tables limit 1", "show full tables", "show tables from a.b.c"] {
+        assert!(world.error(sql).await.message.contains("SHOW TABLES FROM tenant.namespace"), "{sql}");
     }
 }

@@ -9,7 +9,7 @@ use crate::world::{World, values};
 const PARQUET_ROWS: &str = "sql_parquet_rows_total";
 
 /// `n` and the event time in seconds count up; `noise` does not compress.
-fn numbered(numbers: std::ops::Range<i64>) -> Batch {
+pub fn numbered(numbers: std::ops::Range<i64>) -> Batch {
     let mut builder = BatchBuilder::default();
     for n in numbers {
         let noise = (n as u128).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);

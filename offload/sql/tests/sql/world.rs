@@ -10,10 +10,12 @@ use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use async_trait::async_trait;
 use esker_cold::query::{QueryEngine, QueryResult, TablePart, TableSnapshot, Tables, TopicRecords};
-use esker_cold::{BatchSource, Bucket, CacheConfig, ColdReader, ColdWriter, Columns, CpuPool, FaultyStore};
+use esker_cold::{BatchSource, Bucket, CacheConfig, ColdReader, ColdWriter, Columns, CpuPool, FaultyStore, ReadTally};
 use esker_sql::{SqlConfig, SqlEngine};
-use esker_types::limits::MIB;
-use esker_types::{Batch, BatchBuilder, ColumnPolicy, Error, Offset, Record, Result, Timestamp, TopicId, TopicName};
+use esker_types::limits::{MIB, SQL_TIMEOUT};
+use esker_types::{
+    Batch, BatchBuilder, ColumnPolicy, Error, Namespace, Offset, Record, Result, Timestamp, TopicId, TopicName,
+};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::memory::InMemory;
@@ -37,6 +39,10 @@ pub fn values(values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Batch {
     builder.finish()
 }
 
+pub fn config(mebibytes: usize, threads: usize) -> SqlConfig {
+    SqlConfig { memory_bytes: mebibytes * MIB, threads, spill_directory: None, timeout: SQL_TIMEOUT }
+}
+
 pub struct World {
     pub store: Arc<FaultyStore>,
     pub broker: Arc<Broker>,
@@ -52,6 +58,7 @@ pub struct Broker {
     pub records_read: Arc<AtomicUsize>,
 }
 
+#[derive(Clone)]
 struct Cursor {
     batches: Vec<Batch>,
     records_read: Arc<AtomicUsize>,
@@ -59,7 +66,7 @@ struct Cursor {
 
 impl World {
     pub async fn new() -> Self {
-        Self::with(SqlConfig { memory_bytes: 64 * MIB, threads: 2, spill_directory: None }).await
+        Self::with(config(64, 2)).await
     }
 
     pub async fn with(config: SqlConfig) -> Self {
@@ -110,7 +117,11 @@ impl World {
     }
 
     pub async fn start(&self, sql: &str) -> Result<QueryResult> {
-        self.engine.query(sql, self.broker.clone()).await
+        self.start_within(sql, None).await
+    }
+
+    pub async fn start_within(&self, sql: &str, timeout: Option<Duration>) -> Result<QueryResult> {
+        self.engine.query(sql, timeout, self.broker.clone()).await
     }
 
     /// Rows with `; ` between them and `,` between cells.
@@ -171,6 +182,12 @@ impl Tables for Broker {
             _ => Ok(self.topics.lock().get(name).cloned()),
         }
     }
+
+    async fn names(&self, namespace: &Namespace) -> Result<Vec<TopicName>> {
+        let mut names: Vec<_> = self.topics.lock().keys().filter(|it| it.namespace() == *namespace).cloned().collect();
+        names.sort();
+        Ok(names)
+    }
 }
 
 #[async_trait]
@@ -188,5 +205,10 @@ impl TopicRecords for Cursor {
     async fn offset_at(&self, time: Timestamp) -> Result<Offset> {
         let found = self.batches.iter().flatten().find(|stored| stored.publish_time >= time);
         Ok(found.map_or_else(|| self.batches.last().map_or(Offset(0), Batch::end_offset), |stored| stored.offset))
+    }
+
+    /// It reads no file.
+    fn counting(&self, _: &ReadTally) -> Arc<dyn TopicRecords> {
+        Arc::new(self.clone())
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_stream::try_stream;
 use async_trait::async_trait;
 use esker_cold::query::TopicRecords;
-use esker_cold::{ColdReader, ColdRun};
+use esker_cold::{ColdReader, ColdRun, ReadTally};
 use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, Timestamp, TopicName, limits};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
@@ -34,6 +34,7 @@ pub(crate) struct TopicReader {
     topic: TopicRef,
     known_end: Arc<AtomicU64>,
     of_snapshot: bool,
+    cold: ColdReader,
 }
 
 impl TopicReader {
@@ -44,6 +45,7 @@ impl TopicReader {
             topic,
             known_end: Arc::new(end.0.into()),
             of_snapshot: false,
+            cold: broker.context.cold_reader.clone(),
         }
     }
 
@@ -110,7 +112,7 @@ impl TopicReader {
                 let mut runs = fetched.cold.into_iter().take_while(|run| run.offsets.start < end).peekable();
                 let mut ahead: Option<Batches> = None;
                 'runs: while let Some(run) = runs.next() {
-                    let cold = &reader.broker.context.cold_reader;
+                    let cold = &reader.cold;
                     let mut batches = ahead.take().unwrap_or_else(|| cold.read(run.clone(), offsets.clone()));
                     while let Some(batch) = batches.next().await {
                         let batch = match batch {
@@ -157,5 +159,9 @@ impl TopicRecords for TopicReader {
 
     async fn offset_at(&self, time: Timestamp) -> Result<Offset> {
         Ok(self.resolve(Position::Time(time)).await?.offset)
+    }
+
+    fn counting(&self, tally: &ReadTally) -> Arc<dyn TopicRecords> {
+        Arc::new(Self { cold: self.cold.counting(tally), ..self.clone() })
     }
 }

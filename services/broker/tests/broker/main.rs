@@ -12,6 +12,7 @@ mod positions;
 mod restored_readers;
 mod retention;
 mod schemas;
+mod slow_topics;
 mod stores;
 mod subscriptions;
 mod tiers;

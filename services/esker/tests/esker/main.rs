@@ -8,5 +8,6 @@ mod key_versions;
 mod replay_command;
 mod schema_command;
 mod serve;
+mod sql_command;
 mod subscription_command;
 mod topic_settings;

@@ -1,0 +1,42 @@
+//! One query, from its text to its last batch.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use arrow::record_batch::RecordBatch;
+use datafusion::physical_plan::execute_stream;
+use esker_cold::query::Tables;
+use esker_types::Result;
+use futures::TryStreamExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use crate::errors;
+use crate::plan::Planner;
+
+pub(crate) struct Query {
+    pub planner: Arc<Planner>,
+    pub sql: String,
+    pub tables: Arc<dyn Tables>,
+    pub cancelled: CancellationToken,
+}
+
+impl Query {
+    pub async fn run(&self, schema: oneshot::Sender<SchemaRef>, batches: &mpsc::Sender<RecordBatch>) -> Result<()> {
+        let planned = self.planner.plan(&self.sql, &*self.tables, &self.cancelled).await?;
+        let (plan, context) = planned.physical().await.map_err(errors::of_planning)?;
+        let explain = |error| errors::of_execution(&error, self.planner.config().memory_bytes);
+        let mut stream = execute_stream(plan, context).map_err(explain)?;
+        // A send fails only when the caller has left, which also aborts this task.
+        let _ = schema.send(stream.schema());
+        while let Some(batch) = stream.try_next().await.map_err(explain)? {
+            if batch.num_rows() > 0 && batches.send(batch).await.is_err() {
+                return Ok(());
+            }
+        }
+        if let Some(usage) = planned.file_usage().map_err(explain)? {
+            let _ = batches.send(usage).await;
+        }
+        Ok(())
+    }
+}
