@@ -31,6 +31,7 @@ pub(super) enum Scope {
 
 /// Consecutive runs that become one file.
 struct Merge {
+    name: TopicName,
     topic: TopicRef,
     policy: ColumnPolicy,
     path: String,
@@ -83,7 +84,8 @@ impl Merges {
         for runs in groups {
             let from = runs[0].offsets.start.max(cold.start);
             let path = esker_cold::table_path(topic.id, from, ObjectId::random());
-            self.merges.push(Merge { topic, policy: head.config.columns.unwrap_or_default(), path, runs, from });
+            let policy = head.config.columns.unwrap_or_default();
+            self.merges.push(Merge { name: name.clone(), topic, policy, path, runs, from });
         }
         self.settled.extend(runs[..settled_runs].last().map(|run| (topic, run.offsets.end)));
         Ok(true)
@@ -133,11 +135,8 @@ impl Merges {
 impl Merge {
     /// `columns` are those of the topic's previous merge in the same commit, if there is one.
     async fn write(&self, shard: &Shard, columns: Option<Columns>) -> Result<(ColdRun, Option<Columns>)> {
-        let columns = match (self.policy, columns) {
-            (ColumnPolicy::None, _) => None,
-            (_, None) => Some(shard.cold_head(self.topic).await?.columns),
-            (_, columns) => columns,
-        };
+        let stored = if let Some(columns) = columns { columns } else { shard.cold_head(self.topic).await?.columns };
+        let columns = shard.columns_to_write(&self.name, self.policy, stored).await?;
         let source = ColdSource { reader: shard.context.cold_reader.clone(), runs: self.runs.clone(), from: self.from };
         let written = shard.context.cold_writer.write_table(&self.path, self.topic.id, columns, &source).await?;
         self.check_complete(&written.0)?;

@@ -3,6 +3,7 @@
 //! Every file goes the same way: record the intent, upload, verify, then commit with one checkpoint write. A
 //! crash at any point leaves either a committed file or an intent that names an orphan.
 
+mod columns;
 mod commit;
 mod garbage;
 mod iceberg;

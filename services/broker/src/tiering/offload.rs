@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use esker_bookie::{FileContents, HotRun, OffloadPlan, PlannedFile, TopicRuns, WrittenFile};
-use esker_types::{ColumnPolicy, Error, NodeId, ObjectId, Offset, Result, TopicId, TopicName, limits};
+use esker_types::{Error, NodeId, ObjectId, Offset, Result, TopicId, TopicName, limits};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::commit::{Commit, upload_and_commit};
@@ -171,8 +171,9 @@ async fn plan(shard: &Shard, round: &Round) -> Result<(OffloadPlan, HashMap<Topi
     }
     for runs in tables {
         let topic = &topics[&runs.topic];
-        let typed = topic.head.config.columns.unwrap_or_default() == ColumnPolicy::Auto;
-        let columns = heads.remove(&runs.topic).filter(|_| typed).map(|head| head.columns);
+        let stored = heads.remove(&runs.topic).unwrap_or_default().columns;
+        let columns =
+            shard.columns_to_write(&topic.name, topic.head.config.columns.unwrap_or_default(), stored).await?;
         let path = esker_cold::table_path(runs.topic, topic.offsets.start, ObjectId::random());
         files.push(PlannedFile { path, contents: FileContents::Table(runs, columns) });
     }
