@@ -98,3 +98,20 @@ def test_the_page_shows_records_as_text_within_its_credit_and_acknowledges_them(
     page.close()
     subscription_once(server, "tasks", "team", in_flight=0)
     expect(open_page().get_by_role("listitem")).to_have_text(rows[1:6])
+
+
+def test_the_account_service_never_overdraws_and_rebuilds_its_report_from_the_bucket(server):
+    def accounts(*commands):
+        with contextlib.ExitStack() as stack:
+            started = [stack.enter_context(running(server, "python/accounts.py", *it.split())) for it in commands]
+            return [(it.communicate(timeout=PATIENCE_SECONDS)[0], it.returncode) for it in started]
+
+    assert accounts("deposit ada 700", "deposit b/ö 5") == [("700\n", 0), ("5\n", 0)]
+    withdrawals = accounts(*["withdraw ada 100"] * 10)
+    assert sorted(withdrawals) == [("", 1)] * 3 + [(f"{cents}\n", 0) for cents in range(0, 700, 100)]
+    assert json.loads(server.run("read", "account-snapshots")) == {"version": 5, "cents": 300}
+    assert accounts("deposit ada 42") == [("42\n", 0)]
+
+    server.run("topic", "offload", "accounts")
+    assert json.loads(server.request("/v1/topics/public/default/accounts"))["hot_bytes"] == 0
+    assert accounts("report", "balance ada") == [("ada 42\nb/ö 5\n", 0), ("42\n", 0)]
