@@ -85,7 +85,7 @@ impl QueryEngine for SqlEngine {
         let cancelled = CancellationToken::new();
         let query = Query { planner: self.planner.clone(), sql: sql.to_owned(), tables, cancelled: cancelled.clone() };
         let cancel_on_drop = cancelled.clone().drop_guard();
-        let running = self.metrics.start();
+        let running = self.metrics.start(limit.clone());
         let task = AbortOnDropHandle::new(threads.spawn(async move {
             let _turn = turn;
             let outcome = query.run(schema_sender, &batch_sender).await;

@@ -12,6 +12,8 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::time_limit::TimeLimit;
+
 #[derive(Clone)]
 pub(crate) struct Metrics {
     queries: Family<[(&'static str, &'static str); 1], Counter>,
@@ -49,9 +51,9 @@ impl Metrics {
         self.count("refused");
     }
 
-    pub fn start(&self) -> Running {
+    pub fn start(&self, limit: TimeLimit) -> Running {
         self.running.inc();
-        Running { metrics: self.clone(), since: Instant::now(), outcome: "cancelled" }
+        Running { metrics: self.clone(), since: Instant::now(), limit, succeeded: None }
     }
 
     fn count(&self, outcome: &'static str) {
@@ -63,18 +65,26 @@ impl Metrics {
 pub(crate) struct Running {
     metrics: Metrics,
     since: Instant,
-    outcome: &'static str,
+    limit: TimeLimit,
+    /// `None` if it was stopped.
+    succeeded: Option<bool>,
 }
 
 impl Running {
     pub fn finish(mut self, succeeded: bool) {
-        self.outcome = if succeeded { "ok" } else { "failed" };
+        self.succeeded = Some(succeeded);
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.metrics.count(if std::thread::panicking() { "failed" } else { self.outcome });
+        self.metrics.count(match self.succeeded {
+            Some(true) => "ok",
+            Some(false) => "failed",
+            None if std::thread::panicking() => "failed",
+            None if self.limit.has_expired() => "timed_out",
+            None => "cancelled",
+        });
         self.metrics.seconds.observe(self.since.elapsed().as_secs_f64());
         self.metrics.running.dec();
     }

@@ -43,10 +43,14 @@ impl TimeLimit {
         }))
     }
 
+    pub fn has_expired(&self) -> bool {
+        self.expired.is_cancelled()
+    }
+
     /// Fails once the query has been stopped, whatever that made of `work`.
     pub async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let done = self.expired.run_until_cancelled(work).await;
-        done.filter(|_| !self.expired.is_cancelled()).ok_or_else(|| {
+        done.filter(|_| !self.has_expired()).ok_or_else(|| {
             let (span, set_by) = (format_exact_duration(self.span), self.set_by);
             Error::too_large(format!("the query was stopped at its time limit of {span}, set by {set_by}"))
                 .with("limit_ms", self.span.as_millis() as u64)

@@ -31,6 +31,8 @@ async fn the_servers_limit_stops_a_query_that_computes_or_waits() {
         assert!(error.message.contains("time limit of 200ms, set by the server's --sql-timeout"), "{error}");
         world.until(|world| world.metric("sql_running_queries") == 0 && world.store.held_requests() == 0).await;
     }
+    let count = |outcome| world.metric(&format!(r#"sql_queries_total{{outcome="{outcome}"}}"#));
+    assert_eq!((count("timed_out"), count("cancelled")), (3, 0));
 }
 
 #[tokio::test]
