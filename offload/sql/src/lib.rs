@@ -5,6 +5,7 @@
 
 mod engine;
 mod errors;
+mod join;
 mod metrics;
 mod observed;
 mod plan;

@@ -19,6 +19,7 @@ use super::binary_text::BinaryAsText;
 use super::cancellation::YieldAfterJoins;
 use super::{functions, json};
 use crate::SqlConfig;
+use crate::join::SpillJoins;
 
 pub(super) fn memory_pool(config: &SqlConfig) -> Arc<dyn MemoryPool> {
     match config.spill_directory {
@@ -46,12 +47,14 @@ pub(super) fn template(config: &SqlConfig, pool: Arc<dyn MemoryPool>) -> Result<
         .with_target_partitions(config.threads);
     let options = session.options_mut();
     options.sql_parser.map_string_types_to_utf8view = false;
+    // Scans take no filter once they are planned.
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
     let merge_reserve = &mut options.execution.sort_spill_reservation_bytes;
     *merge_reserve = (config.memory_bytes / 8 / config.threads).min(*merge_reserve);
 
     let mut planners = SessionStateDefaults::default_expr_planners();
     planners.push(Arc::new(json::Operators));
-    let state = SessionStateBuilder::new()
+    let mut state = SessionStateBuilder::new()
         .with_config(session)
         .with_runtime_env(environment)
         .with_expr_planners(planners)
@@ -59,9 +62,11 @@ pub(super) fn template(config: &SqlConfig, pool: Arc<dyn MemoryPool>) -> Result<
         .with_aggregate_functions(SessionStateDefaults::default_aggregate_functions())
         .with_window_functions(SessionStateDefaults::default_window_functions())
         .with_table_function_list(SessionStateDefaults::default_table_functions())
-        .with_analyzer_rule(Arc::new(BinaryAsText::default()))
-        .with_physical_optimizer_rule(Arc::new(YieldAfterJoins));
-    Ok(state.build())
+        .with_analyzer_rule(Arc::new(BinaryAsText::default()));
+    if config.spill_directory.is_some() {
+        state = state.with_physical_optimizer_rule(Arc::new(SpillJoins));
+    }
+    Ok(state.with_physical_optimizer_rule(Arc::new(YieldAfterJoins)).build())
 }
 
 /// One query's state, in which `tables` are all that exists.
