@@ -2,11 +2,13 @@
 
 mod binary_text;
 mod cancellation;
+mod first_row;
 mod functions;
 mod implied_casts;
 mod json;
 mod names;
 mod planned;
+mod row_number;
 mod session;
 mod show_tables;
 mod statement;

@@ -10,7 +10,7 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use tokio_util::sync::CancellationToken;
 
-use super::cancellation;
+use super::{cancellation, row_number};
 use crate::scan::FileUsage;
 
 pub(crate) struct Planned {
@@ -29,7 +29,8 @@ impl Planned {
     ) -> Result<Self> {
         let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
         read_only.verify_plan(plan)?;
-        let plan = cancellation::check_in_conditions(state.optimize(plan)?, cancelled)?;
+        let plan = row_number::group_instead_of_sorting(state.optimize(plan)?)?;
+        let plan = cancellation::check_in_conditions(plan, cancelled)?;
         if lists_rows(&plan) {
             // With one partition nothing reorders rows, and the scan reads ahead on the other threads itself.
             state.config_mut().options_mut().execution.target_partitions = 1;

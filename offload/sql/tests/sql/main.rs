@@ -2,6 +2,7 @@
 
 mod answers;
 mod explain;
+mod first_rows;
 mod guards;
 mod joins;
 mod json;
