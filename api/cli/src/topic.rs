@@ -48,6 +48,15 @@ enum Action {
     /// Move all records to the bucket now, and wait until they are there
     #[command(after_help = "Example:\n  esker topic offload orders")]
     Offload(Named),
+    /// Erase all records of one key, for good; other records keep their offsets
+    #[command(after_help = "Example:\n  esker topic erase customers --key c-17")]
+    Erase {
+        #[command(flatten)]
+        named: Named,
+        /// The key, exactly as its records have it
+        #[arg(long)]
+        key: String,
+    },
     /// Delete a topic with all its records and files, for good
     #[command(after_help = "Example:\n  esker topic delete orders")]
     Delete(Named),
@@ -99,6 +108,11 @@ impl Topic {
                 let info = client.offload(&topic).await?;
                 drop(progress);
                 remark(format!("Offloaded {topic} to {}\n{}", location(&info), tiers(&info)));
+                Ok(())
+            }
+            Action::Erase { named: Named { topic }, key } => {
+                let deadline = client.erase(&topic, key.as_bytes()).await?.to_millis_string();
+                remark(format!("Erased the key from {topic}; its records will have left every file by {deadline}"));
                 Ok(())
             }
             Action::Delete(Named { topic }) => {

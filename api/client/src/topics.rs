@@ -1,9 +1,10 @@
-use esker_types::{ConfigChange, Namespace, Result, TopicFiles, TopicInfo, TopicName, TopicPage};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use esker_types::{ConfigChange, Namespace, Result, Timestamp, TopicFiles, TopicInfo, TopicName, TopicPage};
 use reqwest::Method;
 
 use crate::Client;
 use crate::transport::{ANSWER_TIMEOUT, Effect};
-use crate::wire::{FileList, TopicDescription, TopicList, TopicSettings};
+use crate::wire::{EraseAnswer, FileList, TopicDescription, TopicList, TopicSettings};
 
 impl Client {
     pub async fn describe(&self, topic: &TopicName) -> Result<TopicInfo> {
@@ -27,6 +28,15 @@ impl Client {
         let path = format!("/v1/topics/{topic}");
         let attempt = || self.send(Method::DELETE, &path, &|request| request.timeout(ANSWER_TIMEOUT));
         self.retry(Effect::OncePerRequest, attempt).await.map(drop)
+    }
+
+    /// Erases the records that the key has now, and gives the time by which no file holds them. Never repeated
+    /// blindly: a second try would also take records that have come since.
+    pub async fn erase(&self, topic: &TopicName, key: &[u8]) -> Result<Timestamp> {
+        let (path, query) = (format!("/v1/topics/{topic}/keys"), [("key_base64", BASE64_STANDARD.encode(key))]);
+        let answer =
+            self.call::<EraseAnswer>(Effect::OncePerRequest, Method::DELETE, &path, |request| request.query(&query));
+        answer.await?.deadline.parse()
     }
 
     /// One page of names. For the next, pass the last of them as `after`.

@@ -29,7 +29,7 @@ pub use subscription::{
     SubscriptionBody, SubscriptionDescription, SubscriptionFigures, SubscriptionKind, SubscriptionList,
     delivery_columns, subscription_path, subscriptions_path,
 };
-pub use topic::{FileEntry, FileList, TopicDescription, TopicList};
+pub use topic::{EraseAnswer, FileEntry, FileList, TopicDescription, TopicList};
 
 /// The media types of requests and answers.
 pub mod media {

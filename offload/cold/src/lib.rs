@@ -7,6 +7,7 @@ mod bucket;
 pub mod columns;
 mod format;
 pub mod iceberg;
+pub mod keys;
 mod pool;
 pub mod query;
 mod read;

@@ -27,17 +27,29 @@ pub enum FileKind {
     Shared,
 }
 
-/// Consecutive rows of one object that hold consecutive records of one topic. Never empty.
+/// Consecutive rows of one object that hold consecutive records of one topic. Only erasure leaves one empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColdRun {
     pub topic: TopicId,
     pub object: ColdObject,
     pub kind: FileKind,
     pub rows: Range<u64>,
-    /// From the first record to one past the last. There may be gaps inside.
+    /// It starts where the run before it ends. Erasure can leave gaps anywhere in it.
     pub offsets: Range<Offset>,
+    /// How many of its records have a key.
+    pub keyed_rows: u64,
     pub first_publish_time: Timestamp,
     pub last_publish_time: Timestamp,
     /// The object's size, or for a shared file this run's part of it.
     pub stored_bytes: u64,
+}
+
+impl ColdRun {
+    pub fn records(&self) -> u64 {
+        self.rows.end - self.rows.start
+    }
+
+    pub fn has_gaps(&self) -> bool {
+        self.records() < self.offsets.end.0 - self.offsets.start.0
+    }
 }

@@ -66,6 +66,12 @@ impl LocalBookie {
         self.journal.usage()
     }
 
+    /// Lets go of every trimmed entry: at once in memory, and on disk once the entries that are live now are trimmed.
+    pub fn wipe(&self) {
+        self.reads.clear_cache();
+        self.writer.retire_last_file();
+    }
+
     /// Resolves, with the cause, when an I/O failure stops the bookie; never after a clean close.
     pub async fn failed(&self) -> String {
         match self.writer.ended().await {

@@ -45,6 +45,10 @@ impl Reads {
         Self { journal, cache, largest_cached: cache_bytes / CACHE_SHARDS / 4, turns, metrics }
     }
 
+    pub fn clear_cache(&self) {
+        self.cache.clear();
+    }
+
     pub async fn serve(self: Arc<Self>, read: Read) -> Result<Vec<Bytes>, BookieError> {
         let unknown = |error: &dyn std::error::Error| BookieError::Unknown(format!("the read did not finish: {error}"));
         // The cache knows nothing of trims, or of a journal that has stopped.

@@ -47,6 +47,14 @@ struct Group {
     writes: Vec<Write>,
     replies: Vec<oneshot::Sender<Written>>,
     bytes: usize,
+    /// Whether the journal's last file is then to be closed.
+    retires_file: bool,
+}
+
+impl Group {
+    fn is_empty(&self) -> bool {
+        self.writes.is_empty() && !self.retires_file
+    }
 }
 
 impl Writer {
@@ -96,6 +104,11 @@ impl Writer {
         Ok(answer)
     }
 
+    pub fn retire_last_file(&self) {
+        self.queue.waiting.lock().group.retires_file = true;
+        self.queue.changed.notify_one();
+    }
+
     pub fn close(&self) {
         self.queue.refuse("the bookie is closed".into());
     }
@@ -127,13 +140,13 @@ impl Queue {
     fn take(&self) -> Option<Group> {
         let mut waiting = self.waiting.lock();
         self.changed.wait_while(&mut waiting, Waiting::is_idle);
-        Some(std::mem::take(&mut waiting.group)).filter(|group| !group.writes.is_empty())
+        Some(std::mem::take(&mut waiting.group)).filter(|group| !group.is_empty())
     }
 }
 
 impl Waiting {
     fn is_idle(&mut self) -> bool {
-        self.group.writes.is_empty() && self.refusal.is_none()
+        self.group.is_empty() && self.refusal.is_none()
     }
 }
 
@@ -146,6 +159,9 @@ struct Worker {
 impl Worker {
     fn run(&self, mut journal: Journal) -> Result<(), JournalError> {
         while let Some(group) = self.queue.take() {
+            if group.retires_file {
+                journal.retire_last_file();
+            }
             self.commit(&mut journal, group)?;
             let reclaimed = journal.reclaim()?;
             if reclaimed.files() > 0 {
@@ -160,7 +176,7 @@ impl Worker {
         journal.close()
     }
 
-    fn commit(&self, journal: &mut Journal, Group { writes, replies, bytes }: Group) -> Result<(), JournalError> {
+    fn commit(&self, journal: &mut Journal, Group { writes, replies, bytes, .. }: Group) -> Result<(), JournalError> {
         let started = Instant::now();
         let answers = match journal.commit(writes) {
             Ok(answers) => answers,

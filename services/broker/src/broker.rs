@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use esker_cold::query::Tables;
 use esker_types::{
     Appended, Batch, ConfigChange, Error, IdempotencyKey, Namespace, Position, Producer, ProducerName, Result, Role,
-    Slot, TopicFiles, TopicInfo, TopicName, TopicPage, limits,
+    Slot, Timestamp, TopicFiles, TopicInfo, TopicName, TopicPage, limits,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::cursor::View;
-use crate::partitioned::KnownParents;
+use crate::partitioned::{Answers, KnownParents};
 use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
 use crate::shard::is_partitioned;
@@ -140,6 +141,15 @@ impl Broker {
     /// Answers when every record acknowledged before the call is in the topic's own Parquet files.
     pub async fn offload(&self, topic: &TopicName) -> Result<TopicInfo> {
         Ok(self.ask_all(topic, |name| calls::Offload { name }).await?.combined(topic))
+    }
+
+    /// No read that starts afterwards gives a record that the key has now. Gives the time by which no file holds one.
+    pub async fn erase(&self, topic: &TopicName, key: &[u8]) -> Result<Timestamp> {
+        let key = Bytes::copy_from_slice(key);
+        Ok(match self.ask_all(topic, |name| calls::Erase { name, key: key.clone() }).await? {
+            Answers::OfTopic(deadline) => deadline,
+            Answers::OfPartitions(_, deadlines) => deadlines.into_iter().max().unwrap_or_default(),
+        })
     }
 
     pub async fn files(&self, topic: &TopicName) -> Result<TopicFiles> {

@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use bytes::Bytes;
 use esker_cold::iceberg::LoadedTable;
+use esker_cold::keys::KeyQuery;
 use esker_rpc::Service;
 use esker_types::schema::{SchemaDefinition, SchemaSummary};
 use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
 use esker_types::{
-    Batch, ConfigChange, IdempotencyKey, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, TopicConfig,
-    TopicFiles, TopicId, TopicInfo, TopicName, TopicPage,
+    Batch, ConfigChange, IdempotencyKey, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, Timestamp,
+    TopicConfig, TopicFiles, TopicId, TopicInfo, TopicName, TopicPage,
 };
 use futures::TryFutureExt;
 use serde::de::DeserializeOwned;
@@ -17,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::router::Router;
 use crate::shard::{
-    Admission, ColdSnapshot, Fetched, HomeStep, PartStored, Recognition, Registered, Registration, Report, Resolved,
-    Route, Settlement, Shard, Take, Taken,
+    Admission, ColdSnapshot, Fetched, HomeStep, KeyFetched, PartStored, Recognition, Registered, Registration, Report,
+    Resolved, Route, Settlement, Shard, Take, Taken,
 };
 use crate::state::partition_rows::{Membership, Revision};
 use crate::state::rows::{TopicHead, TopicRef};
@@ -86,6 +88,12 @@ shard_calls! {
     30 REPEATABLE Snapshot { name: TopicName } -> ColdSnapshot = |shard| shard.snapshot(name);
     31 REPEATABLE OffloadAll {} -> () = |shard| shard.offload_all();
     32 ONCE Split {} -> ShardId = |shard| shard.split();
+
+    // Keys.
+    90 REPEATABLE FetchKey { name: TopicName, topic: TopicRef, query: KeyQuery } -> KeyFetched
+        = |shard| shard.fetch_key(name, *topic, query);
+    // A repeat would also take the records that the key has got since.
+    91 ONCE Erase { name: TopicName, key: Bytes } -> Timestamp = |shard| shard.erase(name, key);
 
     // The Iceberg catalog.
     110 REPEATABLE LoadTable { name: TopicName } -> LoadedTable = |shard| shard.load_table(name);

@@ -44,6 +44,15 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    /// An erasure waits for its segment's offload and for a review, and may then take one grace period to rewrite files.
+    /// Those that they replace stay for another, and shared ones until their other topics' review. Wipes are gathered
+    /// over a third, after which journal files go with their segments.
+    pub fn erasure_deadline(&self) -> Duration {
+        2 * (self.segment_age + self.merge_after) + 3 * self.replaced_file_grace + self.patience
+    }
+}
+
 /// The shares add up to the whole. They are never all full, which leaves room for buffers and the allocator.
 impl Settings {
     fn share(&self, divisor: u64) -> usize {
@@ -71,6 +80,11 @@ impl Settings {
 
     /// Beside the shares, and only while compacted reads look for each key's latest record.
     pub(crate) fn compaction_memory(&self) -> usize {
+        self.share(16)
+    }
+
+    /// Beside the shares, and only while a shard sorts keys for its index.
+    pub(crate) fn indexing_memory(&self) -> usize {
         self.share(16)
     }
 

@@ -50,6 +50,10 @@ pub struct ServeArgs {
     #[arg(long, env = "ESKER_MERGE_AFTER", value_name = "DURATION", default_value = "10m", value_parser = span)]
     merge_after: Duration,
 
+    /// How long a replaced Parquet file stays in the bucket, for queries and outside tools that still read it
+    #[arg(long, env = "ESKER_REPLACED_FILE_GRACE", value_name = "DURATION", default_value = format_exact_duration(limits::REPLACED_FILE_GRACE), value_parser = span)]
+    replaced_file_grace: Duration,
+
     /// What caches, buffers and queries may use together
     #[arg(long, env = "ESKER_MEMORY", value_name = "SIZE", default_value = "512MiB", value_parser = size_from::<{ 64 * MIB }>)]
     memory: u64,
@@ -93,6 +97,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         segment_size,
         segment_age,
         merge_after,
+        replaced_file_grace,
         memory,
         cache_size,
         journal_size,
@@ -101,8 +106,16 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         member,
         config: _,
     } = arguments;
-    let settings =
-        Settings { segment_size, segment_age, merge_after, memory, cache_size, journal_size, ..Settings::default() };
+    let settings = Settings {
+        segment_size,
+        segment_age,
+        merge_after,
+        replaced_file_grace,
+        memory,
+        cache_size,
+        journal_size,
+        ..Settings::default()
+    };
     let shutdown = shutdown_on_signal()?;
     let joining = member.joining(&cluster).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };

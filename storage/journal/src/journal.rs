@@ -52,6 +52,8 @@ pub struct Journal {
     pub(crate) active: Active,
     pub(crate) has_ballast: bool,
     pub(crate) may_have_dead_files: bool,
+    /// Files below this number are to take no more entries.
+    pub(crate) retired_below: u64,
     unpublished: Vec<Change>,
     reader: JournalReader,
 }
@@ -73,6 +75,7 @@ impl Journal {
             active,
             has_ballast: false,
             may_have_dead_files: true,
+            retired_below: 0,
             unpublished: Vec::new(),
             reader: JournalReader { index: Arc::new(RwLock::new(index)), capacity: config.capacity },
         };
@@ -111,6 +114,12 @@ impl Journal {
             journal.restore_ballast()?;
             Ok(reclaimed)
         })
+    }
+
+    /// Has [`Journal::reclaim`] close the last file, so that its trimmed entries stay on the disk only as long as
+    /// those that are live now, however slowly it would have filled.
+    pub fn retire_last_file(&mut self) {
+        (self.retired_below, self.may_have_dead_files) = (self.active.file.number + 1, true);
     }
 
     /// Notes, without a sync, that the last group is durable, so that damage to it cannot pass for a torn write.

@@ -189,8 +189,8 @@ impl Journal {
         self.flush()?;
         let mut reclaimed = Reclaimed::default();
         self.delete_dead_closed(&mut reclaimed)?;
-        let active_is_dead = !self.active.segments.is_empty() && !self.ledger.any_live(&self.active.segments);
-        let stuck = active_is_dead && self.roll(Need::Control)?.is_err();
+        let is_spent = self.active.file.number < self.retired_below || !self.ledger.any_live(&self.active.segments);
+        let stuck = is_spent && !self.active.segments.is_empty() && self.roll(Need::Control)?.is_err();
         self.delete_dead_closed(&mut reclaimed)?;
         self.may_have_dead_files = stuck;
         self.publish();

@@ -101,6 +101,12 @@ impl Metadata {
         self.store.commit(transaction).await.map(drop)
     }
 
+    /// See [`ClusterView::wipe`].
+    pub async fn call_for_wipe(&self) -> Result<()> {
+        let put = vec![(keys::WIPE.to_owned(), encode(&())?)];
+        self.store.commit(Transaction { put, ..Transaction::default() }).await.map(drop)
+    }
+
     /// Removes every trace of a node, unless it is alive.
     pub async fn forget(&self, node: NodeId) -> Result<()> {
         let expect = vec![(keys::of(keys::ALIVE, node), None)];

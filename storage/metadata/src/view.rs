@@ -17,6 +17,8 @@ pub struct ClusterView {
     /// Every bookie that has not been retired, alive or not.
     pub bookies: BTreeMap<NodeId, NodeRecord>,
     pub draining: BTreeSet<NodeId>,
+    /// Changes with each call for nodes to clear erased records off their disks.
+    pub wipe: Option<Revision>,
 }
 
 pub(crate) fn no_cluster() -> Error {
@@ -30,7 +32,7 @@ impl ClusterView {
         let cluster = cluster.ok_or_else(no_cluster)?;
         let cluster = decode(&cluster.key, &cluster.value)?;
         let (alive, bookies, draining) = Default::default();
-        let mut view = Self { cluster, shards: Vec::new(), alive, bookies, draining };
+        let mut view = Self { cluster, shards: Vec::new(), alive, bookies, draining, wipe: None };
         for Entry { key, value, revision } in entries {
             if key.starts_with(keys::SHARDS) {
                 view.shards.push(decode(key, value)?);
@@ -40,6 +42,8 @@ impl ClusterView {
             } else if key.starts_with(keys::BOOKIES) {
                 let node: NodeRecord = decode(key, value)?;
                 view.bookies.insert(node.id, node);
+            } else if key == keys::WIPE {
+                view.wipe = Some(*revision);
             } else if let Some(node) = key.strip_prefix(keys::DRAINING) {
                 view.draining.extend(node.parse::<NodeId>());
             }

@@ -23,7 +23,7 @@ pub mod subscription;
 mod time;
 mod topic;
 pub mod units;
-mod varint;
+pub mod varint;
 
 pub use append::{Appended, IdempotencyKey, Placement, Producer, ProducerName};
 pub use batch::{Batch, BatchBuilder, Records};

@@ -33,6 +33,9 @@ pub const APPEND_DEADLINE: Duration = Duration::from_secs(30);
 /// How long a replaced Parquet file stays in the bucket. Longer than any query or `files` listing lives.
 pub const REPLACED_FILE_GRACE: Duration = Duration::from_secs(3600);
 
+/// Erasures of a topic whose files are not yet rewritten. Every read of the topic carries the list.
+pub const PENDING_ERASURES: usize = 1000;
+
 /// How long a file keeps its expired records while they are under half of it. Spares rewriting it as each expires.
 pub const PARTLY_EXPIRED_FILE: Duration = Duration::from_secs(24 * 3600);
 

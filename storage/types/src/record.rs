@@ -45,6 +45,22 @@ pub struct StoredRecord<'a> {
     pub record: Record<'a>,
 }
 
+impl<'a> StoredRecord<'a> {
+    /// Writes it with its offset and publish time as steps from `previous`, which must not lie after it.
+    #[inline]
+    pub fn encode_after(&self, (offset, time): (Offset, Timestamp), out: &mut Vec<u8>) {
+        let step = Step { skipped_offsets: self.offset.0 - offset.0, micros: self.publish_time.0.wrapping_sub(time.0) };
+        self.record.encode(step, out);
+    }
+
+    #[inline]
+    pub fn decode_after((offset, time): (Offset, Timestamp), input: &mut &'a [u8]) -> Option<Self> {
+        let (record, step) = Record::decode(input)?;
+        let publish_time = Timestamp(time.0.wrapping_add(step.micros));
+        Some(Self { offset: offset.plus(step.skipped_offsets), publish_time, record })
+    }
+}
+
 /// How far a record's offset and publish time lie beyond those that its predecessor implies.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Step {

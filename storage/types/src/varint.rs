@@ -1,7 +1,7 @@
 //! LEB128 integers and length-prefixed bytes. Readers give `None` on truncated input.
 
 #[inline]
-pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
+pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -21,7 +21,7 @@ pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 #[inline]
-pub(crate) fn take(input: &mut &[u8]) -> Option<u64> {
+pub fn take(input: &mut &[u8]) -> Option<u64> {
     let (mut value, mut shift) = (0, 0);
     while shift < 64 {
         let byte = *input.split_off_first()?;

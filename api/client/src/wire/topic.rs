@@ -1,4 +1,4 @@
-use esker_types::{Error, FileInfo, Offset, Result, TopicFiles, TopicInfo, TopicName, TopicPage};
+use esker_types::{Error, FileInfo, Offset, Result, Timestamp, TopicFiles, TopicInfo, TopicName, TopicPage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -151,5 +151,18 @@ impl TryFrom<FileList> for TopicFiles {
             end_offset: Offset(list.end_offset),
             valid_until: list.valid_until.parse()?,
         })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct EraseAnswer {
+    /// By then the records are gone from every file, unless the bucket or a node is away.
+    #[schema(format = DateTime)]
+    pub deadline: String,
+}
+
+impl From<Timestamp> for EraseAnswer {
+    fn from(deadline: Timestamp) -> Self {
+        Self { deadline: deadline.to_millis_string() }
     }
 }

@@ -14,7 +14,7 @@ use foyer::{
 };
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, WeakShared, join_all, try_join_all};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
 use twox_hash::XxHash3_128;
@@ -56,52 +56,76 @@ impl Block {
 /// One request to the bucket. It runs for as long as somebody waits for it.
 type Fetch = BoxFuture<'static, Result<Arc<[Bytes]>>>;
 
+type Store = HybridCache<u128, Bytes>;
+
 pub struct BlockCache {
     bucket: Bucket,
     pool: CpuPool,
-    cache: HybridCache<u128, Bytes>,
-    has_disk: bool,
+    store: RwLock<Store>,
+    config: CacheConfig,
     /// For each block on its way: its request, and its place in the answer.
     fetching: Mutex<HashMap<u128, (WeakShared<Fetch>, usize)>>,
     hits: Counter,
     misses: Counter,
 }
 
-impl BlockCache {
-    pub async fn open(bucket: Bucket, pool: CpuPool, config: CacheConfig) -> Result<Self> {
-        let mut builder = HybridCacheBuilder::new()
-            .with_policy(HybridCachePolicy::WriteOnInsertion)
-            .with_flush_on_close(false)
-            .memory(config.memory_bytes)
-            .with_shards(4)
-            .with_weighter(|_: &u128, block: &Bytes| block.len() + 128)
-            .storage();
-        let disk = config.disk.filter(|(_, bytes)| *bytes >= SMALLEST_DISK_CACHE);
-        let place = disk.as_ref().map_or("memory".into(), |(directory, _)| directory.display().to_string());
-        let failed = |why: &dyn Display| Error::unavailable(format!("the cache in {place} cannot be opened: {why}"));
-        if let Some((directory, bytes)) = &disk {
-            // Starting empty takes no scan, and leaves nothing of a deleted topic behind.
-            let (directory, bytes) = (directory.join("blocks"), *bytes as usize);
-            match tokio::fs::remove_dir_all(&directory).await {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(failed(&error)),
-                _ => tokio::fs::create_dir_all(&directory).await.map_err(|error| failed(&error))?,
-            }
-            let device =
-                FsDeviceBuilder::new(directory).with_capacity(bytes).build().map_err(|error| failed(&error))?;
-            // Each of foyer's own blocks is a sparse file that it keeps open, so there must not be many.
-            let file_bytes = (bytes / 64 / MIB * MIB).clamp(MIB, GIB);
-            let engine = BlockEngineConfig::new(device).with_block_size(file_bytes);
-            builder = builder.with_engine_config(engine).with_recover_mode(RecoverMode::None);
+async fn open_store(config: &CacheConfig) -> Result<Store> {
+    let mut builder = HybridCacheBuilder::new()
+        .with_policy(HybridCachePolicy::WriteOnInsertion)
+        .with_flush_on_close(false)
+        .memory(config.memory_bytes)
+        .with_shards(4)
+        .with_weighter(|_: &u128, block: &Bytes| block.len() + 128)
+        .storage();
+    let place = config.disk.as_ref().map_or("memory".into(), |(directory, _)| directory.display().to_string());
+    let failed = |why: &dyn Display| Error::unavailable(format!("the cache in {place} cannot be opened: {why}"));
+    if let Some((directory, bytes)) = &config.disk {
+        // Starting empty takes no scan, and leaves nothing of a deleted topic behind.
+        let (directory, bytes) = (directory.join("blocks"), *bytes as usize);
+        match tokio::fs::remove_dir_all(&directory).await {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(failed(&error)),
+            _ => tokio::fs::create_dir_all(&directory).await.map_err(|error| failed(&error))?,
         }
-        let cache = builder.build().await.map_err(|error| failed(&error))?;
+        let device = FsDeviceBuilder::new(directory).with_capacity(bytes).build().map_err(|error| failed(&error))?;
+        // Each of foyer's own blocks is a sparse file that it keeps open, so there must not be many.
+        let file_bytes = (bytes / 64 / MIB * MIB).clamp(MIB, GIB);
+        let engine = BlockEngineConfig::new(device).with_block_size(file_bytes);
+        builder = builder.with_engine_config(engine).with_recover_mode(RecoverMode::None);
+    }
+    builder.build().await.map_err(|error| failed(&error))
+}
+
+async fn close_store(store: Store) {
+    if let Err(error) = store.close().await {
+        tracing::warn!(%error, "the cold cache did not close cleanly");
+    }
+}
+
+impl BlockCache {
+    pub async fn open(bucket: Bucket, pool: CpuPool, mut config: CacheConfig) -> Result<Self> {
+        config.disk.take_if(|(_, bytes)| *bytes < SMALLEST_DISK_CACHE);
+        let store = RwLock::new(open_store(&config).await?);
         let (fetching, hits, misses) = Default::default();
-        Ok(Self { bucket, pool, cache, has_disk: disk.is_some(), fetching, hits, misses })
+        Ok(Self { bucket, pool, store, config, fetching, hits, misses })
+    }
+
+    fn store(&self) -> Store {
+        self.store.read().clone()
     }
 
     pub async fn close(&self) {
-        if let Err(error) = self.cache.close().await {
-            tracing::warn!(%error, "the cold cache did not close cleanly");
+        close_store(self.store()).await;
+    }
+
+    /// foyer's own removal only forgets where the bytes are, so the whole store is replaced. One without a disk
+    /// serves meanwhile.
+    pub async fn wipe(&self) -> Result<()> {
+        for config in [&CacheConfig { disk: None, ..self.config }, &self.config] {
+            let fresh = open_store(config).await?;
+            let replaced = std::mem::replace(&mut *self.store.write(), fresh);
+            close_store(replaced).await;
         }
+        Ok(())
     }
 
     pub fn register_metrics(&self, registry: &mut Registry) {
@@ -117,7 +141,7 @@ impl BlockCache {
         tally: Option<&ReadTally>,
     ) -> Result<Vec<Bytes>> {
         let mut found = vec![None; blocks.len()];
-        if self.has_disk {
+        if self.config.disk.is_some() {
             found = join_all(blocks.iter().map(|block| self.in_memory_or_on_disk(block))).await;
         }
         let awaited = self.find_or_fetch(object, blocks, &mut found, tally);
@@ -130,17 +154,18 @@ impl BlockCache {
 
     /// Whatever goes wrong with the disk is a miss.
     async fn in_memory_or_on_disk(&self, block: &Block) -> Option<Bytes> {
-        if let Some(cached) = self.cache.memory().get(&block.key) {
+        let store = self.store();
+        if let Some(cached) = store.memory().get(&block.key) {
             return Some(cached.value().clone());
         }
-        if !self.cache.storage().may_contains(&block.key) {
+        if !store.storage().may_contains(&block.key) {
             return None;
         }
-        let bytes = self.cache.get(&block.key).await.ok()??.value().clone();
+        let bytes = store.get(&block.key).await.ok()??.value().clone();
         if crc32fast::hash(&bytes) == block.checksum {
             return Some(bytes);
         }
-        self.cache.remove(&block.key);
+        store.remove(&block.key);
         None
     }
 
@@ -155,12 +180,13 @@ impl BlockCache {
         // No request may be dropped while the lock is held, since dropping the last handle takes it.
         let mut awaited = Vec::new();
         let mut requests: Vec<Vec<usize>> = Vec::new();
+        let store = self.store();
         let mut fetching = self.fetching.lock();
         for (wanted, block) in blocks.iter().enumerate() {
             if found[wanted].is_some() {
                 continue;
             }
-            if let Some(cached) = self.cache.memory().get(&block.key) {
+            if let Some(cached) = store.memory().get(&block.key) {
                 found[wanted] = Some(cached.value().clone());
             } else if let Some((fetch, place)) = fetching.get(&block.key)
                 && let Some(fetch) = fetch.upgrade()
@@ -211,7 +237,7 @@ impl Claim {
             if crc32fast::hash(&copy) != block.checksum {
                 return Err(cache.bucket.damaged(&object.path, format!("bytes {start} to {end} fail their checksum")));
             }
-            cache.cache.insert(block.key, copy.clone());
+            cache.store().insert(block.key, copy.clone());
             Ok(copy)
         };
         self.cache.pool.run(move || blocks.iter().map(check).collect()).await?

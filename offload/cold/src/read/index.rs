@@ -27,7 +27,7 @@ pub struct FileIndex {
     pub offset_leaf: usize,
     pub time_leaf: usize,
     pub value_leaf: usize,
-    checksums: Vec<u32>,
+    pub checksums: Vec<u32>,
 }
 
 impl FileIndex {
@@ -75,18 +75,17 @@ impl FileIndex {
             + size_of_val(&self.checksums[..])
             + ARROW_BYTES_PER_FIELD * self.arrow.schema().fields().len()
     }
+}
 
-    /// The blocks that `ranges` touch, each once and in file order.
-    pub(super) fn blocks_of(&self, ranges: &[Range<u64>]) -> Vec<Block> {
-        let (size, data_end) = (BLOCK_BYTES as u64, self.object.metadata_start);
-        let in_data = ranges.iter().filter(|range| range.start < range.end.min(data_end));
-        let numbers: BTreeSet<_> =
-            in_data.flat_map(|range| range.start / size..range.end.min(data_end).div_ceil(size)).collect();
-        let block =
-            |n: u64| Block::new(&self.object, n * size..data_end.min((n + 1) * size), self.checksums[n as usize]);
-        let metadata = ranges.iter().any(|range| range.end > data_end).then(|| Block::metadata(&self.object));
-        numbers.into_iter().map(block).chain(metadata).collect()
-    }
+/// The blocks that `ranges` touch, each once and in file order.
+pub fn blocks_in(object: &ColdObject, checksums: &[u32], ranges: &[Range<u64>]) -> Vec<Block> {
+    let (size, data_end) = (BLOCK_BYTES as u64, object.metadata_start);
+    let in_data = ranges.iter().filter(|range| range.start < range.end.min(data_end));
+    let numbers: BTreeSet<_> =
+        in_data.flat_map(|range| range.start / size..range.end.min(data_end).div_ceil(size)).collect();
+    let block = |n: u64| Block::new(object, n * size..data_end.min((n + 1) * size), checksums[n as usize]);
+    let metadata = ranges.iter().any(|range| range.end > data_end).then(|| Block::metadata(object));
+    numbers.into_iter().map(block).chain(metadata).collect()
 }
 
 /// Values are decoded as views into their page, which saves a copy of each.
@@ -104,7 +103,7 @@ fn with_value_views(parquet: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata
 pub struct Fetched(Vec<(u64, Bytes)>);
 
 impl Fetched {
-    pub(super) fn new(blocks: &[Block], bytes: Vec<Bytes>) -> Self {
+    pub fn new(blocks: &[Block], bytes: Vec<Bytes>) -> Self {
         Self(blocks.iter().map(|block| block.range.start).zip(bytes).collect())
     }
 }

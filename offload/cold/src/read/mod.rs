@@ -11,28 +11,32 @@ mod tally;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use esker_types::{Batch, Offset, Result, Timestamp};
 use futures::stream::BoxStream;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+pub(crate) use cache::Block;
+use cache::BlockCache;
 pub use cache::CacheConfig;
-use cache::{Block, BlockCache};
 pub use file::ColdFile;
-use index::Fetched;
-pub(crate) use index::FileIndex;
-use plan::{Column, Step};
+pub(crate) use index::{Fetched, FileIndex, blocks_in};
+use plan::{Column, Step, Wanted};
+pub(crate) use plan::{group_offsets, value_pages};
 pub use tally::{FileReads, ReadTally, Reads};
 
+use crate::keys::Directory;
 use crate::{Bucket, ColdObject, ColdRun, CpuPool};
 
 /// A missing or damaged file is `data_damaged`, with its URL; a bucket that is away is `unavailable`.
 #[derive(Clone)]
 pub struct ColdReader {
-    bucket: Bucket,
-    pool: CpuPool,
+    pub(crate) bucket: Bucket,
+    pub(crate) pool: CpuPool,
     blocks: Arc<BlockCache>,
     indexes: foyer::Cache<u128, Arc<FileIndex>>,
+    pub(crate) directories: foyer::Cache<u128, Arc<Directory>>,
     /// Bytes that readers hold ahead of their consumers.
     prefetched: Gauge,
     tally: Option<ReadTally>,
@@ -45,9 +49,13 @@ impl ColdReader {
             .with_shards(1)
             .with_weighter(|_: &u128, index: &Arc<FileIndex>| index.memory_bytes())
             .build();
-        let config = CacheConfig { memory_bytes: config.memory_bytes - index_bytes, ..config };
+        let directories = foyer::CacheBuilder::new(index_bytes / 2)
+            .with_shards(1)
+            .with_weighter(|_: &u128, directory: &Arc<Directory>| directory.memory_bytes())
+            .build();
+        let config = CacheConfig { memory_bytes: config.memory_bytes - index_bytes - index_bytes / 2, ..config };
         let blocks = Arc::new(BlockCache::open(bucket.clone(), pool.clone(), config).await?);
-        Ok(Self { bucket, pool, blocks, indexes, prefetched: Gauge::default(), tally: None })
+        Ok(Self { bucket, pool, blocks, indexes, directories, prefetched: Gauge::default(), tally: None })
     }
 
     /// The same reader, with what it reads added to `tally`.
@@ -60,6 +68,13 @@ impl ColdReader {
         self.blocks.close().await;
     }
 
+    /// Forgets all that is cached, and removes its files from the disk.
+    pub async fn wipe(&self) -> Result<()> {
+        self.indexes.clear();
+        self.directories.clear();
+        self.blocks.wipe().await
+    }
+
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.blocks.register_metrics(registry);
         registry.register("cold_prefetch_bytes", "Bytes loaded ahead of readers", self.prefetched.clone());
@@ -69,7 +84,12 @@ impl ColdReader {
     /// after an error, and dropping it cancels its fetches. Prefetch starts small, unless `offsets` begins
     /// before the run, as when a replay crosses into it.
     pub fn read(&self, run: ColdRun, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>> {
-        replay::replay(self.clone(), run, offsets)
+        replay::replay(self.clone(), run, offsets, Wanted::Records)
+    }
+
+    /// As [`Self::read`], but every record comes without its value.
+    pub fn read_envelopes(&self, run: ColdRun, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>> {
+        replay::replay(self.clone(), run, offsets, Wanted::Envelopes)
     }
 
     /// The run's first record published at or after `time`, or else the run's end.
@@ -120,11 +140,14 @@ impl ColdReader {
         Ok(index)
     }
 
-    async fn fetch(&self, index: &FileIndex, ranges: &[Range<u64>]) -> Result<Fetched> {
-        let blocks = index.blocks_of(ranges);
-        self.count(&index.object, &blocks);
-        let bytes = self.blocks.get(&index.object, &blocks, self.tally.as_ref()).await?;
-        Ok(Fetched::new(&blocks, bytes))
+    pub(crate) async fn fetch(&self, index: &FileIndex, ranges: &[Range<u64>]) -> Result<Fetched> {
+        let blocks = blocks_in(&index.object, &index.checksums, ranges);
+        Ok(Fetched::new(&blocks, self.blocks(&index.object, &blocks).await?))
+    }
+
+    pub(crate) async fn blocks(&self, object: &ColdObject, blocks: &[Block]) -> Result<Vec<Bytes>> {
+        self.count(object, blocks);
+        self.blocks.get(object, blocks, self.tally.as_ref()).await
     }
 
     fn count(&self, object: &ColdObject, blocks: &[Block]) {

@@ -19,6 +19,13 @@ pub enum Column {
     Value,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    Records,
+    /// All but the values.
+    Envelopes,
+}
+
 /// The part of one page that lies in the rows asked for. Rows count from the start of the file.
 pub struct Page {
     pub group: usize,
@@ -44,6 +51,25 @@ fn locations(index: &FileIndex, group: usize, leaf: usize) -> impl Iterator<Item
         let bytes = page.offset as u64..page.offset as u64 + page.compressed_page_size as u64;
         (start + page.first_row_index as u64..page_end, bytes)
     })
+}
+
+/// The rows and the bytes of every page of values.
+pub fn value_pages(index: &FileIndex) -> impl Iterator<Item = (Range<u64>, Range<u64>)> {
+    (0..index.parquet().num_row_groups()).flat_map(|group| locations(index, group, index.value_leaf))
+}
+
+/// The row groups that hold the run, each with offsets that span its part of it. They do not overlap.
+pub fn group_offsets(index: &FileIndex, run: &ColdRun) -> impl Iterator<Item = (usize, Range<Offset>)> {
+    // A run with gaps has its file to itself, so the bounds of its pages are its own.
+    let offset_of = move |row: u64| match pages(index, Column::Offset, row..run.rows.end).next() {
+        None => run.offsets.end,
+        Some(page) if run.has_gaps() => Offset(page.min.max(0) as u64),
+        Some(_) => run.offsets.start.plus(row - run.rows.start),
+    };
+    let groups = index.group_starts.windows(2).map(|ends| overlap(&(ends[0]..ends[1]), &run.rows)).enumerate();
+    groups
+        .filter(|(_, rows)| !rows.is_empty())
+        .map(move |(group, rows)| (group, offset_of(rows.start)..offset_of(rows.end)))
 }
 
 /// The pages of `column` that hold any of `rows`, in order.
@@ -115,11 +141,12 @@ fn is_all_null(chunk: &ColumnChunkMetaData) -> bool {
 impl Step {
     /// The first of `rows` that come to about `target` bytes. Ends with a page of values where it can, so
     /// that none is decompressed twice.
-    pub fn first_of(index: &FileIndex, rows: Range<u64>, target: u64) -> Option<Self> {
+    pub fn first_of(index: &FileIndex, rows: Range<u64>, target: u64, wanted: Wanted) -> Option<Self> {
         let mut pages = pages(index, Column::Value, rows.clone()).peekable();
         let group = pages.peek()?.group;
         let chunks = index.parquet().row_group(group).columns();
-        let leaves: Vec<_> = index.envelope.iter().copied().filter(|&leaf| !is_all_null(&chunks[leaf])).collect();
+        let mut leaves: Vec<_> = index.envelope.iter().copied().filter(|&leaf| !is_all_null(&chunks[leaf])).collect();
+        leaves.retain(|&leaf| wanted == Wanted::Records || leaf != index.value_leaf);
         let others = leaves.iter().filter(|&&leaf| leaf != index.value_leaf);
         let beside_value = ROW_OVERHEAD + others.map(|&leaf| bytes_per_row(index, group, leaf)).sum::<u64>();
 
@@ -127,7 +154,7 @@ impl Step {
         for page in pages.take_while(|page| page.group == group) {
             let taken = (page.rows.end - page.rows.start).min(target.div_ceil(beside_value));
             step.rows.end += taken;
-            step.bytes += taken * (page.bytes_per_row + beside_value);
+            step.bytes += taken * (beside_value + if wanted == Wanted::Records { page.bytes_per_row } else { 0 });
             if step.bytes >= target {
                 break;
             }

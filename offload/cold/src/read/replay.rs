@@ -13,7 +13,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::plan::{self, Step};
+use super::plan::{self, Step, Wanted};
 use super::{ColdReader, FileIndex};
 use crate::ColdRun;
 use crate::format::PAGE_BYTES;
@@ -71,6 +71,7 @@ impl Prefetch {
 struct Replay {
     reader: ColdReader,
     index: Arc<FileIndex>,
+    wanted: Wanted,
     /// The rows that no step has yet.
     unplanned: Range<u64>,
     ahead: VecDeque<Prefetch>,
@@ -81,7 +82,7 @@ struct Replay {
 impl Replay {
     fn next_step(&self) -> Option<Step> {
         let target = (FIRST_STEP_BYTES << (2 * self.streak.min(4))).min(STEP_BYTES);
-        Step::first_of(&self.index, self.unplanned.clone(), target)
+        Step::first_of(&self.index, self.unplanned.clone(), target, self.wanted)
     }
 
     fn prefetch(&mut self) {
@@ -116,7 +117,12 @@ impl Replay {
     }
 }
 
-pub fn replay(reader: ColdReader, run: ColdRun, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>> {
+pub fn replay(
+    reader: ColdReader,
+    run: ColdRun,
+    offsets: Range<Offset>,
+    wanted: Wanted,
+) -> BoxStream<'static, Result<Batch>> {
     Box::pin(try_stream! {
         if offsets.start.max(run.offsets.start) >= offsets.end.min(run.offsets.end) {
             return;
@@ -125,7 +131,7 @@ pub fn replay(reader: ColdReader, run: ColdRun, offsets: Range<Offset>) -> BoxSt
         let unplanned = plan::rows_of(&index, &run, &offsets);
         // A read that began in an earlier run is a replay under way, and need not start small again.
         let streak = u32::from(offsets.start < run.offsets.start) * 2;
-        let mut replay = Replay { reader, index, unplanned, ahead: VecDeque::new(), streak };
+        let mut replay = Replay { reader, index, wanted, unplanned, ahead: VecDeque::new(), streak };
         while let Some(batches) = replay.next().await? {
             for batch in batches {
                 let batch = batch.within(offsets.clone());

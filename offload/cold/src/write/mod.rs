@@ -15,7 +15,7 @@ use futures::stream::BoxStream;
 use encoder::Encoder;
 pub use source::BatchSource;
 use source::{CHUNK_BYTES, CHUNK_ROWS, chunks};
-use upload::Upload;
+pub(crate) use upload::Upload;
 
 use crate::read::FileIndex;
 use crate::{Bucket, ColdObject, ColdRun, Columns, CpuPool, FileKind};
@@ -51,11 +51,15 @@ impl Table {
             let Some(extracted) = extracted else { return Ok(false) };
             typed = extracted;
         }
-        let encoder = match self.encoder.take() {
-            Some(encoder) => encoder,
-            None => Encoder::new(self.kind(), self.columns.as_ref().map(Columns::stored_fields).unwrap_or_default())?,
-        };
+        let encoder = self.take_encoder()?;
         self.encoder.insert(encoder).push(&[chunk], typed).map(|()| true)
+    }
+
+    fn take_encoder(&mut self) -> Result<Encoder> {
+        match self.encoder.take() {
+            Some(encoder) => Ok(encoder),
+            None => Encoder::new(self.kind(), self.columns.as_ref().map(Columns::stored_fields).unwrap_or_default()),
+        }
     }
 }
 
@@ -65,16 +69,19 @@ struct Extent {
     rows: Range<u64>,
     offsets: Range<Offset>,
     publish_times: (Timestamp, Timestamp),
+    keyed_rows: u64,
     record_bytes: u64,
 }
 
 impl Extent {
     fn new(topic: TopicId, row: u64) -> Self {
-        Self { topic, rows: row..row, offsets: Range::default(), publish_times: Default::default(), record_bytes: 0 }
+        let (offsets, publish_times) = Default::default();
+        Self { topic, rows: row..row, offsets, publish_times, keyed_rows: 0, record_bytes: 0 }
     }
 
     fn extend(&mut self, chunk: &Batch) -> Result<()> {
-        let (Some(first), Some(last)) = (chunk.iter().next(), chunk.iter().last()) else { return Ok(()) };
+        let last = chunk.iter().inspect(|stored| self.keyed_rows += u64::from(stored.record.key.is_some())).last();
+        let (Some(first), Some(last)) = (chunk.iter().next(), last) else { return Ok(()) };
         if self.rows.is_empty() {
             (self.offsets.start, self.publish_times.0) = (first.offset, first.publish_time);
         } else if first.offset < self.offsets.end {
@@ -87,8 +94,9 @@ impl Extent {
     }
 
     fn into_run(self, object: ColdObject, kind: FileKind, stored_bytes: u64) -> ColdRun {
-        let Self { topic, rows, offsets, publish_times: (first_publish_time, last_publish_time), .. } = self;
-        ColdRun { topic, object, kind, rows, offsets, first_publish_time, last_publish_time, stored_bytes }
+        let Self { topic, rows, offsets, keyed_rows, publish_times: (first_publish_time, last_publish_time), .. } =
+            self;
+        ColdRun { topic, object, kind, rows, offsets, keyed_rows, first_publish_time, last_publish_time, stored_bytes }
     }
 }
 
@@ -97,7 +105,7 @@ impl ColdWriter {
         Self { bucket, pool }
     }
 
-    /// Writes one topic's records, of which there must be at least one, with typed columns unless `columns`
+    /// Writes one topic's records, even if there are none, with typed columns unless `columns`
     /// is `None`. Returns the columns as the records have grown them. Opens `source` at most twice.
     pub async fn write_table(
         &self,
@@ -126,7 +134,7 @@ impl ColdWriter {
                 upload.push(table.encoder.as_mut().map(Encoder::take_blocks).unwrap_or_default()).await?;
             }
             let kind = table.kind();
-            let encoder = table.encoder.ok_or_else(|| Error::internal(format!("{path} would hold no records")))?;
+            let encoder = table.take_encoder()?;
             let object = self.finish(path, encoder, upload, extent.rows.end).await?;
             let stored_bytes = object.bytes;
             return Ok((extent.into_run(object, kind, stored_bytes), table.columns));

@@ -47,6 +47,7 @@ async fn stored(rig: &Rig, file: Vec<u8>) -> ColdRun {
         object,
         kind: FileKind::Typed,
         rows: 0..4,
+        keyed_rows: 2,
         offsets: Offset(5)..Offset(11),
         first_publish_time: time_of(5),
         last_publish_time: time_of(10),

@@ -77,9 +77,9 @@ async fn a_source_that_fails_midway_leaves_no_file() {
 }
 
 #[tokio::test]
-async fn records_out_of_order_or_none_at_all_are_refused() {
+async fn records_out_of_order_are_refused() {
     let rig = Rig::new();
-    for source in [vec![], vec![small(5..9), small(8..12)], vec![small(0..2000), small(1999..4000)]] {
+    for source in [vec![small(5..9), small(8..12)], vec![small(0..2000), small(1999..4000)]] {
         assert!(rig.writer.write_table(PATH, TOPIC, None, &source).await.is_err());
     }
     assert_eq!(rig.object_count().await, 0);

@@ -11,8 +11,8 @@ use super::{Budget, TopicReader, View};
 use crate::shard::{Resolved, no_key_versions};
 use crate::{Broker, calls};
 
-/// What a slow reader has been handed may expire, so it asks again after this long.
-const TRUST_START: Duration = Duration::from_secs(1);
+/// What a slow reader has been handed may expire or be erased, so it asks again after this long.
+const TRUST: Duration = Duration::from_secs(1);
 
 pub(super) struct Single {
     pub reader: TopicReader,
@@ -23,8 +23,8 @@ pub(super) struct Single {
     to_time: Option<Timestamp>,
     /// Until its first read, a cursor that was not given an offset moves with the topic's start.
     floating: bool,
-    /// On a topic with retention, when the position was last known not to have expired.
-    checked: Option<Timestamp>,
+    /// When the position was last known not to have expired, and how many erasures the topic had then.
+    checked: (Timestamp, u64),
     selection: Selection,
     buffered: Batch,
     // In a mutex only so that a cursor is `Sync`; it is never locked.
@@ -72,7 +72,7 @@ impl Single {
             from_time: future_time(&from, &start),
             to_time,
             floating: floating && start.offset < start.end_offset,
-            checked: start.expires.then(|| reader.now()),
+            checked: (reader.now(), start.erasures),
             reader,
             buffered: Batch::default(),
             stream: None.into(),
@@ -96,13 +96,13 @@ impl Single {
     }
 
     async fn read(&mut self, budget: Budget) -> Result<Option<Batch>> {
-        if let Some(checked) = self.checked
-            && self.stream.get_mut().is_some()
-            && !self.finished()
-            && self.reader.now().since(checked) > TRUST_START
-        {
-            self.reader.resolve(Position::Offset(self.offsets.start)).await?.check(self.reader.name(), None)?;
-            self.checked = Some(self.reader.now());
+        if self.stream.get_mut().is_some() && !self.finished() && self.reader.now().since(self.checked.0) > TRUST {
+            let resolved = self.reader.resolve(Position::Offset(self.offsets.start)).await?;
+            resolved.check(self.reader.name(), None)?;
+            if resolved.erasures > self.checked.1 {
+                self.release();
+            }
+            self.checked = (self.reader.now(), resolved.erasures);
         }
         while self.buffered.is_empty() {
             if self.finished() {
@@ -115,8 +115,8 @@ impl Single {
             match batches.next().await {
                 Some(Ok(batch)) => self.buffer(batch),
                 ended => {
-                    if let (None, Some(covered)) = (&ended, *covered) {
-                        self.offsets.start = covered.min(self.offsets.end);
+                    if ended.is_none() {
+                        self.offsets.start = (*covered).min(self.offsets.end).max(self.offsets.start);
                     }
                     *self.stream.get_mut() = None;
                     return ended.transpose();

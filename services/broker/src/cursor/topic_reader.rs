@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use async_trait::async_trait;
+use esker_cold::keys::KeyQuery;
 use esker_cold::query::TopicRecords;
 use esker_cold::{ColdReader, ColdRun, ReadTally};
 use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, Timestamp, TopicName, limits};
@@ -15,7 +16,7 @@ use futures::{StreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::context::Context;
-use crate::shard::Resolved;
+use crate::shard::{KeyFetched, Resolved};
 use crate::state::rows::TopicRef;
 use crate::{Broker, calls};
 
@@ -62,6 +63,10 @@ impl TopicReader {
         &self.broker.context
     }
 
+    pub(super) fn cold(&self) -> &ColdReader {
+        &self.cold
+    }
+
     pub(super) fn now(&self) -> Timestamp {
         self.broker.context.now()
     }
@@ -88,7 +93,12 @@ impl TopicReader {
         Ok(())
     }
 
-    /// Ends at `offsets.end`, or when it has reached the topic's end.
+    pub(super) async fn fetch_key(&self, query: &KeyQuery) -> Result<KeyFetched> {
+        let call = calls::FetchKey { name: self.name.clone(), topic: self.topic, query: query.clone() };
+        self.broker.router.call(self.topic.slot, call).await
+    }
+
+    /// Ends at `offsets.end`, or when it has reached the topic's end. No batch is empty.
     pub(crate) fn stream(&self, mut offsets: Range<Offset>) -> Batches {
         let reader = self.clone();
         Box::pin(try_stream! {
@@ -106,7 +116,10 @@ impl TopicReader {
                 }
                 for batch in fetched.hot {
                     offsets.start = batch.end_offset();
-                    yield batch;
+                    let batch = fetched.erasures.sift(batch)?;
+                    if !batch.is_empty() {
+                        yield batch;
+                    }
                 }
                 let end = offsets.end;
                 let mut runs = fetched.cold.into_iter().take_while(|run| run.offsets.start < end).peekable();
@@ -124,7 +137,10 @@ impl TopicReader {
                         };
                         reader.broker.context.metrics.cold_read_bytes.inc_by(batch.byte_len() as u64);
                         offsets.start = batch.end_offset();
-                        yield batch;
+                        let batch = fetched.erasures.sift(batch)?;
+                        if !batch.is_empty() {
+                            yield batch;
+                        }
                         // Only a reader that came back for more gets the next file opened for it.
                         if let (None, Some(next)) = (&ahead, runs.peek()) {
                             ahead = Some(started(cold, next, end));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
+use esker_cold::keys::KeyQuery;
 use esker_types::{Batch, Offset, Result};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -31,8 +32,8 @@ pub(super) enum Selection {
     Compacted { horizon: Offset, keeps_tombstones: bool, survivors: Arc<OnceCell<RoaringTreemap>> },
 }
 
-/// Records, and the offset up to which they are all that the view has. `None` if the last of them tells that.
-pub(super) type Selected = (BoxStream<'static, Result<Batch>>, Option<Offset>);
+/// Records, and an offset up to which they are all that the view has. They may go on beyond it.
+pub(super) type Selected = (BoxStream<'static, Result<Batch>>, Offset);
 
 impl Selection {
     pub(super) fn new(view: View, horizon: Offset, is_from_start: bool) -> Self {
@@ -50,13 +51,13 @@ impl Selection {
                     reader.resolve(esker_types::Position::Latest).await?;
                 }
                 let end = offsets.end.min(reader.known_end()).max(offsets.start);
-                (reader.stream_key(key.clone(), *from_version, offsets.start..end), Some(end))
+                let (key, offsets) = (key.clone(), offsets.start..end);
+                (reader.stream_key(KeyQuery { key, offsets, from_version: *from_version, latest: false }), end)
             }
-            Self::Compacted { horizon, keeps_tombstones, survivors } if offsets.start < *horizon => (
-                compacted(reader.clone(), offsets.start..*horizon, *keeps_tombstones, survivors.clone()),
-                Some(*horizon),
-            ),
-            _ => (reader.stream(offsets), None),
+            Self::Compacted { horizon, keeps_tombstones, survivors } if offsets.start < *horizon => {
+                (compacted(reader.clone(), offsets.start..*horizon, *keeps_tombstones, survivors.clone()), *horizon)
+            }
+            _ => (reader.stream(offsets), reader.known_end()),
         })
     }
 }

@@ -5,6 +5,7 @@ mod data_dir;
 mod joining;
 pub(crate) mod manifest;
 mod restore;
+mod wiping;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -170,6 +171,7 @@ impl Node {
         }
         let (stopping, handed_over, leave) = <(CancellationToken, CancellationToken, CancellationToken)>::default();
         let (membership, updates) = watch::channel(Membership::untrusted(view));
+        tasks.push(tokio::spawn(wiping::wipe_on_call(updates.clone(), context.cold_reader.clone(), bookie.clone())));
         let placement = Placement::new(context.clone(), own_bookie, roster, route_sender);
         tasks.push(tokio::spawn(placement.run(updates, stopping.clone(), handed_over.clone())));
         tracing::info!(node = %record.id, cluster = %identity.cluster, "starting");

@@ -34,7 +34,7 @@ impl Broker {
     pub(crate) async fn ask_all<C: calls::ShardCall>(
         &self,
         name: &TopicName,
-        call: fn(TopicName) -> C,
+        call: impl Fn(TopicName) -> C,
     ) -> Result<Answers<C::Reply>> {
         match self.router.call(name.slot(), call(name.clone())).await {
             Err(error) if is_partitioned(&error) => {

@@ -10,6 +10,7 @@ use super::schemas::check_validated;
 use super::subscriptions::Measured;
 use super::versions::check_versioned;
 use crate::Append;
+use crate::state::key_filter::KeyFilter;
 use crate::state::partition_rows::TopicKind;
 use crate::state::row::Change;
 use crate::state::rows::{IdempotentAnswer, ProducerRow, SequenceRun, TopicHead};
@@ -24,8 +25,8 @@ pub(crate) struct PreparedAppend {
     pub batch: Batch,
     /// Whether the records have been checked against the topic's schema.
     pub validated: bool,
-    /// The same records, each piece with the checksum of its body.
-    pieces: Vec<(Batch, u32)>,
+    /// The same records.
+    pieces: Vec<Piece>,
     count: u64,
     bytes: u64,
     producer: Option<Producer>,
@@ -126,13 +127,14 @@ impl PreparedAppend {
         Ok(versions)
     }
 
-    fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, pieces: &[(Batch, u32)], skipped: u64) {
-        for (piece, checksum) in pieces.iter().filter(|(piece, _)| piece.end_offset().0 > skipped) {
+    fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, pieces: &[Piece], skipped: u64) {
+        for whole @ Piece { records, .. } in pieces.iter().filter(|piece| piece.records.end_offset().0 > skipped) {
             // Until it is stamped, a record's offset is its index in the request.
-            let (piece, checksum) = if piece.end_offset().0 - (piece.len() as u64) < skipped {
-                with_checksum(piece.clone().within(Offset(skipped)..Offset::MAX))
+            let Piece { records: piece, checksum, keys } = if records.end_offset().0 - (records.len() as u64) < skipped
+            {
+                Piece::of(records.clone().within(Offset(skipped)..Offset::MAX))
             } else {
-                (piece.clone(), *checksum)
+                whole.clone()
             };
             let index = piece.end_offset().0 - piece.len() as u64;
             let offsets = head.end_offset..head.end_offset.plus(piece.len() as u64);
@@ -144,19 +146,29 @@ impl PreparedAppend {
                 producer: self.producer.clone().map(|first| Producer { sequence: first.sequence + index, ..first }),
                 bytes: piece.byte_len() as u32,
                 checksum,
+                keys,
             };
             draft.add_run(run, piece.body().clone());
         }
     }
 }
 
-fn in_pieces(batch: Batch) -> Vec<(Batch, u32)> {
-    batch.chunks(usize::MAX, RUN_BYTES).map(with_checksum).collect()
+/// Records that become one run.
+#[derive(Clone)]
+struct Piece {
+    records: Batch,
+    checksum: u32,
+    keys: KeyFilter,
 }
 
-fn with_checksum(piece: Batch) -> (Batch, u32) {
-    let checksum = crc32fast::hash(piece.body());
-    (piece, checksum)
+impl Piece {
+    fn of(records: Batch) -> Self {
+        Self { checksum: crc32fast::hash(records.body()), keys: KeyFilter::of(&records), records }
+    }
+}
+
+fn in_pieces(batch: Batch) -> Vec<Piece> {
+    batch.chunks(usize::MAX, RUN_BYTES).map(Piece::of).collect()
 }
 
 /// Tells a retry from another request with the same idempotency key.

@@ -11,18 +11,18 @@ pub(crate) struct Resolved {
     pub offset: Offset,
     pub start_offset: Offset,
     pub end_offset: Offset,
-    /// Whether the topic's start moves by itself.
-    pub expires: bool,
     pub has_key_versions: bool,
+    /// How many erasures the topic has had.
+    pub erasures: u64,
     restores: Vec<Restore>,
 }
 
 impl Resolved {
     pub(super) fn new(mut head: TopicHead, offset: Offset, incarnation: u64) -> Self {
         head.enter(incarnation);
-        let TopicHead { topic, start_offset, end_offset, restores, config, .. } = head;
-        let (expires, has_key_versions) = (!config.retention.is_forever(), config.has_key_versions());
-        Self { topic, offset, start_offset, end_offset, expires, has_key_versions, restores }
+        let TopicHead { topic, start_offset, end_offset, restores, config, erasures, .. } = head;
+        let has_key_versions = config.has_key_versions();
+        Self { topic, offset, start_offset, end_offset, has_key_versions, erasures: erasures.count, restores }
     }
 
     /// Refuses an offset that the topic does not hold, or that meant another record in incarnation `seen_in`.

@@ -58,7 +58,7 @@ impl Shard {
         let (id, start) = (head.topic.id, head.start_offset);
         let mut cold_bytes = cold.as_ref().map_or(0, |cold| cold.stored_bytes);
         if cold.is_some_and(|cold| cold.purged < start) {
-            for run in self.runs_starting_below(head.topic, start).await? {
+            for run in self.runs_in(head.topic, Offset(0)..start).await? {
                 let Range { start: Offset(first), end: Offset(end) } = run.offsets;
                 let expired = u128::from(run.stored_bytes) * u128::from(start.0.min(end) - first);
                 cold_bytes = cold_bytes.saturating_sub((expired / u128::from(end - first).max(1)) as u64);
@@ -113,11 +113,11 @@ impl Shard {
             if member_of != family {
                 return Err(if family.is_some() { missing(name) } else { partitioned(name) }.into());
             }
-            let doomed = Doomed(head.topic);
+            let doomed = Doomed { topic: head.topic, had_erasures: head.erasures.count > 0 };
             draft.schedule_expiry(name, &mut head, None)?;
             draft.change(key.delete());
             draft.change(doomed.key().put(&doomed)?);
-            draft.deleted_topic = Some(doomed.0.id);
+            draft.deleted_topic = Some(doomed.topic.id);
             Ok(())
         })
         .await?;

@@ -11,6 +11,7 @@ use esker_replication::LogPosition;
 use esker_types::{Error, Offset, Producer, Result, Timestamp, TopicId};
 use serde::{Deserialize, Serialize};
 
+use crate::state::key_filter::KeyFilter;
 use crate::state::row::Change;
 
 const FORMAT_VERSION: u8 = 1;
@@ -25,6 +26,7 @@ pub(crate) struct RunHeader {
     pub producer: Option<Producer>,
     pub bytes: u32,
     pub checksum: u32,
+    pub keys: KeyFilter,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,14 +78,17 @@ pub(crate) fn decode(start: &[u8]) -> Result<Decoded> {
 }
 
 impl Contents {
-    pub(crate) fn into_parts(self, position: LogPosition) -> (Vec<Change>, impl Iterator<Item = (TopicId, HotRun)>) {
+    pub(crate) fn into_parts(
+        self,
+        position: LogPosition,
+    ) -> (Vec<Change>, impl Iterator<Item = (TopicId, HotRun, KeyFilter)>) {
         let mut start = self.bodies_start;
         let runs = self.header.runs.into_iter().map(move |run| {
             let bytes = start..start.saturating_add(run.bytes);
             start = bytes.end;
-            let RunHeader { topic, offsets, publish_time, producer, checksum, .. } = run;
+            let RunHeader { topic, offsets, publish_time, producer, checksum, keys, .. } = run;
             let LogPosition { segment, entry } = position;
-            (topic, HotRun { segment, entry, bytes, checksum, offsets, publish_time, producer })
+            (topic, HotRun { segment, entry, bytes, checksum, offsets, publish_time, producer }, keys)
         });
         (self.header.changes, runs)
     }

@@ -215,7 +215,9 @@ impl Shard {
         if run.offsets.start >= offset || run.first_publish_time == run.last_publish_time {
             return Ok(Some(run.first_publish_time));
         }
-        let batch = self.context.cold_reader.read(run, offset..offset.next()).try_next().await?;
-        batch.and_then(|batch| Some(batch.iter().next()?.publish_time)).map(Some).ok_or_else(no_record)
+        // If the record was erased, the next one stands for it.
+        let (last, end) = (run.last_publish_time, if run.has_gaps() { run.offsets.end } else { offset.next() });
+        let batch = self.context.cold_reader.read_envelopes(run, offset..end).try_next().await?;
+        Ok(batch.and_then(|batch| Some(batch.iter().next()?.publish_time)).or(Some(last)))
     }
 }

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::{Resolved, Shard};
 use crate::roster::Member;
+use crate::state::erasure_rows::Erasures;
 use crate::state::rows::{TopicHead, TopicRef};
 
 /// Cold runs given to a cursor at once: enough to prefetch across files.
@@ -23,6 +24,8 @@ pub(crate) struct Fetched {
     /// At most one of these is filled; neither, if there is nothing to read.
     pub hot: Vec<Batch>,
     pub cold: Vec<ColdRun>,
+    /// What the reader must leave out of either.
+    pub erasures: Erasures,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -125,10 +128,11 @@ impl Shard {
             false => Ok(()),
         };
         loop {
-            let (end_offset, located) = self
+            let (end_offset, erasures, located) = self
                 .inspect(|memory| {
                     let head = memory.head_of(name, topic)?;
                     let end_offset = head.end_offset;
+                    let erasures = memory.pending_erasures(&head, offsets.start)?;
                     if !of_snapshot {
                         check_start(head)?;
                     }
@@ -137,7 +141,7 @@ impl Shard {
                         let runs = memory.hot.runs_in(topic.id, offsets.clone(), max_bytes);
                         runs.into_iter().map(|run| (memory.tail.body_of(&run), run)).collect::<Vec<_>>()
                     });
-                    Ok((end_offset, located))
+                    Ok((end_offset, erasures, located))
                 })
                 .await?;
             let Some(located) = located else {
@@ -149,23 +153,27 @@ impl Shard {
                         offsets.start
                     )));
                 }
-                return Ok(Fetched { end_offset, hot: Vec::new(), cold });
+                return Ok(Fetched { end_offset, hot: Vec::new(), cold, erasures });
             };
             let first_segment = located.first().map(|(_, run)| run.segment);
             self.load.note(1, located.iter().map(|(_, run)| run.byte_len()).sum());
             match self.read_hot(located).await {
-                // The records were offloaded while they were being read.
-                Err(_) if first_segment.is_some_and(|first| first < self.memory.lock().checkpointed_below) => {}
+                Err(_) if self.has_offloaded(first_segment) => {}
                 batches => {
                     let hot = batches?.into_iter().map(|batch| batch.within(offsets.clone())).collect();
-                    return Ok(Fetched { end_offset, hot, cold: Vec::new() });
+                    return Ok(Fetched { end_offset, hot, cold: Vec::new(), erasures });
                 }
             }
         }
     }
 
+    /// If so, a read of it may have failed only because it was offloaded meanwhile.
+    pub(super) fn has_offloaded(&self, segment: Option<u64>) -> bool {
+        segment.is_some_and(|segment| segment < self.memory.lock().checkpointed_below)
+    }
+
     /// Reads the leading runs that have one source: the tail buffer, or one segment.
-    async fn read_hot(&self, located: Vec<(Option<bytes::Bytes>, HotRun)>) -> Result<Vec<Batch>> {
+    pub(super) async fn read_hot(&self, located: Vec<(Option<bytes::Bytes>, HotRun)>) -> Result<Vec<Batch>> {
         let metrics = &self.context.metrics;
         let Some((None, first)) = located.first() else {
             metrics.tail_read_bytes.inc_by(located.iter().map(|(_, run)| run.byte_len()).sum());
@@ -204,11 +212,13 @@ impl Shard {
 
     /// Every record acknowledged before the call, each in one tier.
     pub(crate) async fn snapshot(&self, name: &TopicName) -> Result<ColdSnapshot> {
-        let (head, hot_start) = self
+        let (head, hot_start, erasures, cold) = self
             .inspect(|memory| {
                 let head = memory.head(name)?;
                 let hot_start = memory.hot.start(head.topic.id).unwrap_or(head.end_offset);
-                Ok((head, hot_start))
+                let erasures = memory.pending_erasures(&head, head.start_offset)?;
+                let cold = if erasures.is_empty() { None } else { memory.get(&head.topic.cold_head())? };
+                Ok((head, hot_start, erasures, cold))
             })
             .await?;
         let (topic, policy) = (head.topic, head.config.columns.unwrap_or_default());
@@ -217,6 +227,7 @@ impl Shard {
         if hot_start > start {
             runs = self.checkpoint.scan(topic.runs_from(start), usize::MAX).await?;
             runs.first_mut().into_iter().for_each(|run| hide_below(run, start));
+            self.bypass_erased(&mut runs, erasures, &cold.unwrap_or_default().keys).await;
             // Read second, the columns cover at least those runs.
             columns = self.checkpoint.get(&topic.cold_head()).await?.unwrap_or_default().columns;
             // Had the topic been deleted meanwhile, the runs could be incomplete.
@@ -230,10 +241,10 @@ impl Shard {
 /// Narrows a run that is partly expired. If its offsets have gaps no row stands for `start`, and only a cursor can.
 fn hide_below(run: &mut ColdRun, start: Offset) {
     if run.offsets.start < start {
-        if run.rows.end - run.rows.start == run.offsets.end.0 - run.offsets.start.0 {
-            run.rows.start += start.0 - run.offsets.start.0;
-        } else {
+        if run.has_gaps() {
             run.kind = FileKind::Untyped;
+        } else {
+            run.rows.start += start.0 - run.offsets.start.0;
         }
         run.offsets.start = start;
     }

@@ -85,13 +85,13 @@ impl ShardMemory {
         }
         let (changes, runs) = contents.into_parts(position);
         let (mut bytes, mut index_memory) = (0, 0);
-        for (topic, run) in runs {
+        for (topic, run, keys) in runs {
             if self.first_publish_times.back().is_none_or(|(segment, _)| *segment != position.segment) {
                 self.first_publish_times.push_back((position.segment, run.publish_time));
             }
             bytes += run.byte_len();
-            index_memory += HotIndex::RUN_MEMORY;
-            self.hot.push(topic, run);
+            index_memory += HotIndex::RUN_MEMORY + keys.byte_len();
+            self.hot.push(topic, run, keys);
             self.wake_readers(topic);
         }
         let scheduled = changes.iter().filter(|change| change.value.is_some());

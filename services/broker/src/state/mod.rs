@@ -2,8 +2,11 @@
 //! reads nothing else, and the checkpoint is the same rows as of the end of the last offloaded segment.
 
 pub(crate) mod backlog_rows;
+pub(crate) mod erasure_rows;
 pub(crate) mod hot_index;
 pub(crate) mod iceberg_rows;
+pub(crate) mod key_filter;
+pub(crate) mod key_index;
 pub(crate) mod layers;
 pub(crate) mod partition_rows;
 pub(crate) mod row;

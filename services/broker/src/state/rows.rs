@@ -11,6 +11,8 @@ use esker_types::{
 use serde::{Deserialize, Serialize};
 
 use super::backlog_rows::BacklogWatch;
+use super::erasure_rows::{ErasureMark, ErasureProgress};
+use super::key_index::KeyIndex;
 use super::partition_rows::TopicKind;
 use super::row::{Key, KeyRange, Row};
 use super::version_rows::RecentVersions;
@@ -80,6 +82,7 @@ pub(crate) struct TopicHead {
     /// The time of the topic's [`Expiry`] row, if it has one.
     pub expiry_due: Option<Timestamp>,
     pub backlogs: BacklogWatch,
+    pub erasures: ErasureMark,
     /// Oldest first. Call [`TopicHead::enter`] before reading it, or moving the end.
     pub restores: Vec<Restore>,
 }
@@ -105,6 +108,7 @@ impl TopicHead {
             last_publish_time: now,
             expiry_due: None,
             backlogs: BacklogWatch::default(),
+            erasures: ErasureMark::default(),
             restores: Vec::new(),
         }
     }
@@ -165,13 +169,16 @@ impl Row for IdempotentAnswer {}
 
 /// A deleted topic whose rows and objects are still to be removed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Doomed(pub TopicRef);
+pub(crate) struct Doomed {
+    pub topic: TopicRef,
+    pub had_erasures: bool,
+}
 
 impl Row for Doomed {}
 
 impl Doomed {
     pub(crate) fn key(&self) -> Key<Self> {
-        Key::new(&[b"d", &self.0.id.0.to_be_bytes()])
+        Key::new(&[b"d", &self.topic.id.0.to_be_bytes()])
     }
 
     pub(crate) fn all() -> KeyRange<Self> {
@@ -239,6 +246,8 @@ pub(crate) struct ColdHead {
     pub purged: Offset,
     /// When to rewrite the file that holds `start`, however little of it has expired.
     pub rewrite_by: Option<Timestamp>,
+    pub keys: KeyIndex,
+    pub erasure: ErasureProgress,
 }
 
 impl Row for ColdHead {}
@@ -286,6 +295,9 @@ pub(crate) struct Garbage {
 impl Row for Garbage {}
 
 impl Garbage {
+    /// In place of a path: what nodes have on their own disks. It sorts after the objects that are due with it.
+    pub(crate) const LOCAL_COPIES: &str = "~local";
+
     pub(crate) fn key(&self) -> Key<Self> {
         Key::new(&[b"g", &self.due.0.to_be_bytes(), self.path.as_bytes()])
     }

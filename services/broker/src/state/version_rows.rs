@@ -10,10 +10,16 @@ use super::rows::TopicRef;
 
 /// Names a topic's version rows, so that they hold no key and no producer can make two keys share one. It is written
 /// with the first of them.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct KeySecret(pub [u8; 16]);
 
 impl Row for KeySecret {}
+
+impl KeySecret {
+    pub(super) fn hash(&self, key: &[u8]) -> [u8; 16] {
+        SipHasher24::new_with_key(&self.0).hash(key).as_bytes()
+    }
+}
 
 /// How many records a key has had.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -27,7 +33,7 @@ impl TopicRef {
     }
 
     pub(crate) fn key_version(self, secret: KeySecret, key: &[u8]) -> Key<KeyVersion> {
-        self.key(b"k", &SipHasher24::new_with_key(&secret.0).hash(key).as_bytes())
+        self.key(b"k", &secret.hash(key))
     }
 }
 

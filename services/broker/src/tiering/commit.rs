@@ -8,6 +8,7 @@ use esker_cold::{ColdRun, Columns, FileKind};
 use esker_types::{Error, Result, Timestamp, TopicName};
 use tokio::sync::MutexGuard;
 
+use crate::Settings;
 use crate::shard::Shard;
 use crate::state::row::Change;
 use crate::state::rows::{ColdHead, Garbage, Review, SharedFile, TopicRef, Upload};
@@ -79,6 +80,7 @@ impl<'a> Commit<'a> {
         self.change(topic.run(run.offsets.end).delete());
         let head = self.head(topic).await?;
         head.stored_bytes = head.stored_bytes.saturating_sub(run.stored_bytes);
+        head.keys.note_replaced(&run.offsets);
         if run.kind != FileKind::Shared {
             return self.discard(&run.object.path, grace);
         }
@@ -100,6 +102,17 @@ impl<'a> Commit<'a> {
                 Review { due: self.now.plus(self.shard.context.settings.merge_after), name: name.clone(), topic };
             self.change(review.key().put(&review)?);
         }
+        Ok(())
+    }
+
+    /// Has every node wipe its disk once the files that are replaced or shared now have gone. All that fall into one
+    /// grace period share a time, so that caches are not emptied all day.
+    pub(super) fn schedule_wipe(&mut self) -> Result<()> {
+        let Settings { replaced_file_grace: grace, merge_after, .. } = self.shard.context.settings;
+        let (earliest, period) = (self.now.plus(grace + merge_after).0, (grace.as_micros() as i64).max(1));
+        let garbage =
+            Garbage { due: Timestamp(earliest + period - earliest % period), path: Garbage::LOCAL_COPIES.into() };
+        self.change(garbage.key().put(&garbage)?);
         Ok(())
     }
 

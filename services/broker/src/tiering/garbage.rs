@@ -36,7 +36,12 @@ pub(super) async fn collect(shard: &Shard) -> Result<Option<Timestamp>> {
     }
     let mut due = shard.checkpoint.scan(Garbage::by_due_time(), ROWS_PER_STEP).await?;
     due.retain(|garbage| garbage.due <= now);
-    delete_objects(shard, due.iter().map(|garbage| garbage.path.clone()).collect()).await?;
+    let paths = due.iter().map(|garbage| garbage.path.clone());
+    let (wipes, objects): (Vec<_>, _) = paths.partition(|path| path == Garbage::LOCAL_COPIES);
+    delete_objects(shard, objects).await?;
+    if !wipes.is_empty() {
+        shard.context.metadata.call_for_wipe().await?;
+    }
     let mut commit = Commit::begin(shard).await;
     due.iter().for_each(|garbage| commit.change(garbage.key().delete()));
     commit.finish().await?;
@@ -49,17 +54,21 @@ pub(super) async fn remove_deleted_topics(shard: &Shard) -> Result<bool> {
     if doomed.is_empty() {
         return Ok(false);
     }
-    for Doomed(topic) in &doomed {
+    for Doomed { topic, .. } in &doomed {
         empty_directory(shard, *topic).await?;
     }
     let mut commit = Commit::begin(shard).await;
     for doomed in doomed {
-        let topic = doomed.0;
+        let topic = doomed.topic;
         let runs = shard.checkpoint.scan(topic.runs_from(esker_types::Offset(0)), ROWS_PER_STEP).await?;
         for run in &runs {
             commit.remove_run(topic, run, Duration::ZERO).await?;
         }
         if runs.is_empty() {
+            // It may have been deleted before an erasure was finished.
+            if doomed.had_erasures {
+                commit.schedule_wipe()?;
+            }
             let mut rows = shard.checkpoint.scan_bytes(topic.all_rows().bytes, ROWS_PER_STEP).await?;
             rows.extend(shard.checkpoint.scan_bytes(Listed::of_topic(topic).bytes, ROWS_PER_STEP).await?);
             if rows.len() < ROWS_PER_STEP {

@@ -1,4 +1,4 @@
-//! Keeps a topic's Iceberg table in step with its files, at the moment when someone loads it.
+//! Keeps a topic's Iceberg table in step with its files: when someone loads it, and from then on at each review too.
 //!
 //! The maintenance task writes each version. So it never overlaps another, a merge or the removal of the topic's
 //! objects, and a client that leaves cannot stop it half-way.
@@ -64,6 +64,14 @@ pub(super) async fn publish_on_request(shard: &Shard) {
         let outcome = publish(shard, &request.name, request.topic).await;
         let _ = request.done.send(outcome);
     }
+}
+
+/// A table that nobody has ever loaded costs nothing.
+pub(super) async fn keep_up(shard: &Shard, name: &TopicName, topic: TopicRef) -> Result<()> {
+    if shard.iceberg_version(topic).await?.is_some() {
+        publish(shard, name, topic).await?;
+    }
+    Ok(())
 }
 
 async fn publish(shard: &Shard, name: &TopicName, topic: TopicRef) -> Result<LoadedTable> {

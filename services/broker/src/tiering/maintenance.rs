@@ -6,10 +6,12 @@ use std::time::Duration;
 use esker_types::{Result, Timestamp};
 
 use super::commit::Commit;
+use super::erasure::erase_some;
+use super::key_index::{Effort, index_some};
 use super::merge::{Merges, Scope};
-use super::{garbage, iceberg};
+use super::{chores, garbage, iceberg};
 use crate::shard::Shard;
-use crate::state::rows::Review;
+use crate::state::rows::{Review, TopicHead};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Bounds the effect of a wall clock that jumps.
@@ -23,7 +25,7 @@ pub(crate) async fn maintain_continually(shard: Arc<Shard>) {
         pause_after(&shard, &error).await;
     }
     loop {
-        promote_on_request(&shard).await;
+        chores::do_chores(&shard).await;
         iceberg::publish_on_request(&shard).await;
         match step(&shard).await {
             Ok(next) => {
@@ -50,19 +52,6 @@ async fn step(shard: &Shard) -> Result<Option<Timestamp>> {
     Ok([deletions?, garbage?, reviews?].into_iter().flatten().min())
 }
 
-async fn promote_on_request(shard: &Shard) {
-    let requests = std::mem::take(&mut *shard.tiering.promotions.lock());
-    for request in requests.into_iter().filter(|request| !request.done.is_closed()) {
-        let promote = async {
-            let mut merges = Merges::default();
-            merges.consider(shard, &request.name, request.topic, Scope::SharedRuns).await?;
-            merges.carry_out(shard).await?.into_values().next().map_or(Ok(()), Err)
-        };
-        let outcome = promote.await;
-        let _ = request.done.send(outcome);
-    }
-}
-
 async fn review(shard: &Shard) -> Result<Option<Timestamp>> {
     let now = shard.context.now();
     let first = shard.checkpoint.scan(Review::by_due_time(), 1).await?.pop().map(|review| review.due);
@@ -74,23 +63,46 @@ async fn review(shard: &Shard) -> Result<Option<Timestamp>> {
         if review.due > now || merges.bytes() >= BYTES_PER_STEP {
             break;
         }
-        let exists = merges.consider(shard, &review.name, review.topic, Scope::SmallFiles).await?;
-        reviewed.push((review, exists));
+        let head = shard.living_head(&review.name, review.topic).await?;
+        let end = shard.cold_head(review.topic).await?.end;
+        if let Some(head) = &head {
+            merges.consider(shard, &review.name, head, Scope::SmallFiles).await?;
+        }
+        reviewed.push((review, head, end));
     }
-    let failed = merges.carry_out(shard).await?;
+    let mut failed = merges.carry_out(shard).await?;
+    let mut finished = Vec::new();
+    for (review, head, end) in reviewed {
+        let outcome = if let Some(head) = &head { follow_up(shard, &review, head).await } else { Ok(false) };
+        match outcome {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) => _ = failed.insert(review.topic, error),
+        }
+        finished.push((review, head.is_some(), end));
+    }
     let mut commit = Commit::begin(shard).await;
-    for (review, exists) in reviewed {
+    for (review, exists, end) in finished {
         commit.change(review.key().delete());
         if exists {
             let head = commit.head(review.topic).await?;
             head.review_scheduled = false;
-            // A run that was offloaded meanwhile found a review scheduled, and relies on this one.
-            let unpurged = head.purged < head.start && head.rewrite_by.is_none();
-            if head.shared_runs > 0 || unpurged || failed.contains_key(&review.topic) {
+            // What was offloaded meanwhile found a review scheduled, and relies on this one.
+            let is_unpurged = head.purged < head.start && head.rewrite_by.is_none();
+            let is_behind = head.end > end || head.shared_runs > 0 || is_unpurged || head.erasure.is_behind();
+            if is_behind || failed.contains_key(&review.topic) {
                 commit.schedule_review(&review.name, review.topic).await?;
             }
         }
     }
     commit.finish().await?;
     failed.into_values().next().map_or(Ok(Some(now)), Err)
+}
+
+/// One step of what follows the topic's merges. Says whether there may be more, in which case the review stays due.
+async fn follow_up(shard: &Shard, Review { name, topic, .. }: &Review, head: &TopicHead) -> Result<bool> {
+    if erase_some(shard, name, head).await? || index_some(shard, *topic, Effort::Thorough).await? {
+        return Ok(true);
+    }
+    iceberg::keep_up(shard, name, *topic).await.map(|()| false)
 }

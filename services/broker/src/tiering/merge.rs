@@ -5,13 +5,12 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use esker_cold::{BatchSource, ColdReader, ColdRun, Columns, FileKind};
-use esker_types::{Batch, ColumnPolicy, Error, ErrorCode, ObjectId, Offset, Result, TopicName, limits};
-use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
+use esker_cold::{ColdRun, Columns, FileKind};
+use esker_types::{Error, ErrorCode, Offset, Result, TopicName, limits};
 
 use super::commit::{Commit, upload_and_commit};
 use super::purge::Purge;
+use super::rewrite::Rewrite;
 use crate::shard::Shard;
 use crate::state::rows::{TopicHead, TopicRef};
 
@@ -21,6 +20,10 @@ const FILES_PER_MERGE: usize = 8;
 /// An older file joins a merge only when the newer ones add up to this many times its size, so a record is
 /// rewritten a logarithmic number of times.
 const GROWTH_FACTOR: u64 = 3;
+/// Below this, opening a file costs a replay more than reading it. So two are enough for a merge, and equal size.
+const SLIGHT_BYTES: u64 = 16 * limits::MIB as u64;
+/// Files that are no larger together are always merged.
+const TRIFLING_BYTES: u64 = limits::MIB as u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scope {
@@ -29,40 +32,32 @@ pub(super) enum Scope {
     SmallFiles,
 }
 
-/// Consecutive runs that become one file.
-struct Merge {
-    name: TopicName,
-    topic: TopicRef,
-    policy: ColumnPolicy,
-    path: String,
-    runs: Arc<[ColdRun]>,
-    /// Earlier records have expired.
-    from: Offset,
-}
-
 #[derive(Default)]
 pub(super) struct Merges {
     considered: HashSet<TopicRef>,
-    merges: Vec<Merge>,
+    merges: Vec<Rewrite>,
     /// For each topic, the offset below which no run needs another look.
     settled: Vec<(TopicRef, Offset)>,
     purges: Vec<Purge>,
 }
 
 impl Merges {
-    /// Adds what the topic needs, unless it has been deleted. Says whether it still exists.
+    pub(super) fn of(rewrite: Rewrite) -> Self {
+        Self { merges: vec![rewrite], ..Self::default() }
+    }
+
+    /// Adds what the topic needs.
     pub(super) async fn consider(
         &mut self,
         shard: &Shard,
         name: &TopicName,
-        topic: TopicRef,
+        head: &TopicHead,
         scope: Scope,
-    ) -> Result<bool> {
-        let head = shard.inspect(|memory| memory.get(&TopicHead::key(name))).await?;
-        let Some(head) = head.filter(|head| head.topic == topic) else { return Ok(false) };
+    ) -> Result<()> {
+        let topic = head.topic;
         // A topic can have two reviews due.
         if !self.considered.insert(topic) {
-            return Ok(true);
+            return Ok(());
         }
         let cold = shard.cold_head(topic).await?;
         let runs = shard.checkpoint.scan(topic.runs_from(cold.settled.max(cold.start)), usize::MAX).await?;
@@ -81,18 +76,17 @@ impl Merges {
             }
             self.purges.push(purge);
         }
-        for runs in groups {
-            let from = runs[0].offsets.start.max(cold.start);
-            let path = esker_cold::table_path(topic.id, from, ObjectId::random());
-            let policy = head.config.columns.unwrap_or_default();
-            self.merges.push(Merge { name: name.clone(), topic, policy, path, runs, from });
-        }
+        self.merges.extend(groups.into_iter().map(|runs| Rewrite::new(name, head, runs, cold.start)));
         self.settled.extend(runs[..settled_runs].last().map(|run| (topic, run.offsets.end)));
-        Ok(true)
+        Ok(())
     }
 
     pub(super) fn bytes(&self) -> u64 {
         self.merges.iter().flat_map(|merge| merge.runs.iter()).map(|run| run.stored_bytes).sum()
+    }
+
+    pub(super) async fn carry_out_all(self, shard: &Shard) -> Result<()> {
+        self.carry_out(shard).await?.into_values().next().map_or(Ok(()), Err)
     }
 
     /// Gives the topics whose files could not be rewritten. The others' merges are committed all the same, so
@@ -101,7 +95,7 @@ impl Merges {
         let paths: Vec<String> = self.merges.iter().map(|merge| merge.path.clone()).collect();
         let mut failed = HashMap::new();
         let work = async {
-            let mut written = Vec::<(&Merge, ColdRun, Option<Columns>)>::new();
+            let mut written = Vec::<(&Rewrite, ColdRun, Option<Columns>)>::new();
             for merge in &self.merges {
                 let earlier = written.last().filter(|(earlier, ..)| earlier.topic == merge.topic);
                 match merge.write(shard, earlier.and_then(|(.., columns)| columns.clone())).await {
@@ -132,29 +126,6 @@ impl Merges {
     }
 }
 
-impl Merge {
-    /// `columns` are those of the topic's previous merge in the same commit, if there is one.
-    async fn write(&self, shard: &Shard, columns: Option<Columns>) -> Result<(ColdRun, Option<Columns>)> {
-        let stored = if let Some(columns) = columns { columns } else { shard.cold_head(self.topic).await?.columns };
-        let columns = shard.columns_to_write(&self.name, self.policy, stored).await?;
-        let source = ColdSource { reader: shard.context.cold_reader.clone(), runs: self.runs.clone(), from: self.from };
-        let written = shard.context.cold_writer.write_table(&self.path, self.topic.id, columns, &source).await?;
-        self.check_complete(&written.0)?;
-        Ok(written)
-    }
-
-    fn check_complete(&self, merged: &ColdRun) -> Result<()> {
-        let rows = |run: &ColdRun| run.rows.end - run.rows.start;
-        let offsets = self.from..self.runs[self.runs.len() - 1].offsets.end;
-        let expired = self.from.0 - self.runs[0].offsets.start.0;
-        if merged.offsets == offsets && rows(merged) + expired == self.runs.iter().map(rows).sum::<u64>() {
-            Ok(())
-        } else {
-            Err(Error::internal(format!("{} does not hold the records of the files it was to replace", self.path)))
-        }
-    }
-}
-
 fn is_shared(run: &ColdRun) -> bool {
     run.kind == FileKind::Shared
 }
@@ -181,29 +152,15 @@ fn small_groups(runs: &[ColdRun]) -> (Vec<Range<usize>>, usize) {
         }
     }
     let settled = start;
+    let factor = |bytes: u64| if bytes <= SLIGHT_BYTES { 1 } else { GROWTH_FACTOR };
     while let Some(oldest) = runs.get(start).filter(|run| !is_shared(run))
-        && bytes - oldest.stored_bytes < GROWTH_FACTOR * oldest.stored_bytes
+        && bytes > TRIFLING_BYTES
+        && bytes - oldest.stored_bytes < factor(bytes) * oldest.stored_bytes
     {
         bytes -= oldest.stored_bytes;
         start += 1;
     }
-    groups.extend(Some(start..runs.len()).filter(|group| worthwhile(group, FILES_PER_MERGE)));
+    let least = if bytes <= SLIGHT_BYTES { 2 } else { FILES_PER_MERGE };
+    groups.extend(Some(start..runs.len()).filter(|group| worthwhile(group, least)));
     (groups, settled)
-}
-
-struct ColdSource {
-    reader: ColdReader,
-    runs: Arc<[ColdRun]>,
-    from: Offset,
-}
-
-impl BatchSource for ColdSource {
-    fn open(&self) -> BoxStream<'static, Result<Batch>> {
-        let (reader, runs, from) = (self.reader.clone(), self.runs.clone(), self.from);
-        stream::iter(0..runs.len())
-            .flat_map(move |index| {
-                reader.read(runs[index].clone(), from.max(runs[index].offsets.start)..runs[index].offsets.end)
-            })
-            .boxed()
-    }
 }

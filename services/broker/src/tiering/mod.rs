@@ -1,35 +1,30 @@
-//! A shard's work in the bucket: offload, merging and garbage collection.
+//! A shard's work in the bucket: offload, merging, the key index, erasure and garbage collection.
 //!
 //! Every file goes the same way: record the intent, upload, verify, then commit with one checkpoint write. A
 //! crash at any point leaves either a committed file or an intent that names an orphan.
 
+mod chores;
 mod columns;
 mod commit;
+mod erasure;
 mod garbage;
 mod iceberg;
+mod key_index;
 mod maintenance;
 mod merge;
 mod offload;
 mod purge;
 mod requests;
+mod rewrite;
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use esker_types::{Error, Result, TopicName};
+use esker_types::Error;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
 pub(crate) use self::maintenance::maintain_continually;
 pub(crate) use self::offload::offload_continually;
-use crate::state::rows::TopicRef;
-
-/// Asks for a topic's runs in shared files to be moved to files of its own now, and its expired records purged.
-struct Promotion {
-    name: TopicName,
-    topic: TopicRef,
-    done: oneshot::Sender<Result<()>>,
-}
 
 #[derive(Default)]
 pub(crate) struct Tiering {
@@ -39,7 +34,7 @@ pub(crate) struct Tiering {
     maintenance_wakeup: Notify,
     /// Fires after each attempt to offload, whatever came of it, and when one stalls.
     attempted: Notify,
-    promotions: Mutex<VecDeque<Promotion>>,
+    chores: Mutex<Vec<chores::Request>>,
     publications: Mutex<Vec<iceberg::Publication>>,
     last_failure: Mutex<Option<Error>>,
     /// A checkpoint write waits out an outage instead of failing, so it is no `last_failure`.

@@ -13,7 +13,9 @@ use esker_bookie::{FileContents, HotRun, OffloadPlan, PlannedFile, TopicRuns, Wr
 use esker_types::{Error, NodeId, ObjectId, Offset, Result, TopicId, TopicName, limits};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::chores::Chore;
 use super::commit::{Commit, upload_and_commit};
+use super::key_index::Effort;
 use crate::roster::Member;
 use crate::shard::Shard;
 use crate::state::row::{Change, Row};
@@ -98,13 +100,17 @@ fn next_round(shard: &Shard, attempt: usize) -> Result<Option<Round>> {
 async fn offload(shard: &Shard, round: Round) -> Result<()> {
     let (plan, topics) = plan(shard, &round).await?;
     let paths: Vec<String> = plan.files.iter().map(|file| file.path.clone()).collect();
+    let mut to_index = Vec::new();
     let work = async {
         let written = if paths.is_empty() { Vec::new() } else { round.bookie.offloader.offload(plan).await? };
         check_complete(&topics, &written)?;
         let mut commit = Commit::begin(shard).await;
-        for (name, head) in heads_in(&round.rows)?.into_iter().filter(|(_, head)| head.start_offset > Offset(0)) {
-            if shard.cold_head(head.topic).await?.start < head.start_offset {
-                commit.head(head.topic).await?.start = head.start_offset;
+        let removes = |(_, head): &(_, TopicHead)| head.start_offset > Offset(0) || head.erasures.count > 0;
+        for (name, head) in heads_in(&round.rows)?.into_iter().filter(removes) {
+            let cold = shard.cold_head(head.topic).await?;
+            if cold.start < head.start_offset || cold.erasure.requested < head.erasures.count {
+                let cold = commit.head(head.topic).await?;
+                (cold.start, cold.erasure.requested) = (head.start_offset, head.erasures.count);
                 commit.schedule_review(&name, head.topic).await?;
             }
         }
@@ -116,11 +122,17 @@ async fn offload(shard: &Shard, round: Round) -> Result<()> {
             for (run, topic) in file.runs.iter().filter_map(|run| Some((run, topics.get(&run.topic)?))) {
                 commit.add_run(topic.head.topic, run, file.columns.as_ref()).await?;
                 commit.schedule_review(&topic.name, topic.head.topic).await?;
+                let keys = &mut commit.head(topic.head.topic).await?.keys;
+                keys.note_offloaded(run);
+                to_index.extend(Some(topic).filter(|_| keys.backlog >= Effort::KeepingUp.least_backlog()));
             }
         }
         Ok(commit)
     };
     upload_and_commit(shard, &paths, work).await?;
+    for topic in to_index {
+        drop(shard.request(&topic.name, topic.head.topic, Chore::Index(Effort::KeepingUp)));
+    }
     shard.memory.lock().release_below(round.next_segment);
     shard.writer_wakeup.notify_one();
     shard.context.metrics.offloaded_segments.inc_by(round.segments as u64);
@@ -185,9 +197,7 @@ fn check_complete(topics: &HashMap<TopicId, RoundTopic>, written: &[WrittenFile]
     let runs = || written.iter().flat_map(|file| &file.runs);
     let by_topic: HashMap<_, _> = runs().map(|run| (run.topic, run)).collect();
     let whole = |(id, topic): (&TopicId, &RoundTopic)| {
-        by_topic
-            .get(id)
-            .is_some_and(|run| run.offsets == topic.offsets && run.rows.end - run.rows.start == topic.records)
+        by_topic.get(id).is_some_and(|run| run.offsets == topic.offsets && run.records() == topic.records)
     };
     if runs().count() == topics.len() && topics.iter().all(whole) {
         Ok(())

@@ -3,6 +3,7 @@
 //! It goes by the start that the checkpoint holds, never by a newer one in the log, so that a restore finds
 //! every record that its topics claim.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use esker_cold::ColdRun;
@@ -28,7 +29,7 @@ pub(super) struct Purge {
 
 impl Purge {
     pub(super) async fn find(shard: &Shard, name: &TopicName, topic: TopicRef, cold: &ColdHead) -> Result<Self> {
-        let mut expired = shard.runs_starting_below(topic, cold.start).await?;
+        let mut expired = shard.runs_in(topic, Offset(0)..cold.start).await?;
         let straddling = expired.pop_if(|run| run.offsets.end > cold.start);
         Ok(Self { name: name.clone(), topic, start: cold.start, expired, straddling, rewritten: false })
     }
@@ -58,16 +59,19 @@ impl Purge {
 }
 
 impl Shard {
-    pub(crate) async fn runs_starting_below(&self, topic: TopicRef, offset: Offset) -> Result<Vec<ColdRun>> {
+    /// The runs that hold any of `offsets`. One may begin before the end of the last, if they were merged meanwhile.
+    pub(crate) async fn runs_in(&self, topic: TopicRef, offsets: Range<Offset>) -> Result<Vec<ColdRun>> {
         let mut runs = Vec::<ColdRun>::new();
-        loop {
-            let from = runs.last().map_or(Offset(0), |run| run.offsets.end);
+        while let Some(from) =
+            Some(runs.last().map_or(offsets.start, |run| run.offsets.end)).filter(|at| *at < offsets.end)
+        {
             let step = self.checkpoint.scan(topic.runs_from(from), RUNS_PER_STEP).await?;
             let before = runs.len();
-            runs.extend(step.into_iter().take_while(|run| run.offsets.start < offset));
+            runs.extend(step.into_iter().take_while(|run| run.offsets.start < offsets.end));
             if runs.len() - before < RUNS_PER_STEP {
-                return Ok(runs);
+                break;
             }
         }
+        Ok(runs)
     }
 }

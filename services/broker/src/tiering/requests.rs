@@ -4,18 +4,25 @@ use std::pin::pin;
 
 use esker_cold::{ColdRun, FileKind};
 use esker_types::{Error, FileInfo, Offset, Result, TopicFiles, TopicInfo, TopicName};
-use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::Promotion;
+use super::chores::Chore;
+use super::key_index::Effort;
 use crate::shard::{Shard, moving};
 use crate::state::rows::{TopicHead, TopicRef};
 
 impl Shard {
-    /// Answers when every record acknowledged before the call is in a file of the topic's own.
+    /// Answers when every record acknowledged before the call is in a file of the topic's own, and no erased one is.
     pub(crate) async fn offload(&self, name: &TopicName) -> Result<TopicInfo> {
         let topic = self.checkpoint_head(name).await?;
         self.promote(name, topic).await?;
+        self.finish_erasures(name, topic).await?;
+        let keys = self.cold_head(topic).await?.keys;
+        if keys.backlog >= Effort::Thorough.least_backlog() || !keys.parts.is_empty() {
+            // Key reads are right without the index, so its failure is not this call's.
+            let indexed = self.request(name, topic, Chore::Index(Effort::Thorough));
+            let _ = self.unless_stopped(timeout(3 * self.context.settings.patience, indexed)).await?;
+        }
         self.describe(name).await
     }
 
@@ -77,15 +84,17 @@ impl Shard {
         if cold.shared_runs == 0 && cold.purged >= cold.start {
             return Ok(());
         }
-        let (done, outcome) = oneshot::channel();
-        self.tiering.promotions.lock().push_back(Promotion { name: name.clone(), topic, done });
-        self.tiering.maintenance_wakeup.notify_one();
-        match self.unless_stopped(timeout(6 * self.context.settings.patience, outcome)).await? {
-            Ok(outcome) => outcome.map_err(|_| moving())?,
-            Err(_) => {
-                Err(Error::unavailable("the topic's records are in the bucket, but not yet in files of their own"))
-            }
+        let unfinished = "the topic's records are in the bucket, but not yet in files of their own";
+        self.wait_for(name, topic, Chore::Promote, unfinished).await
+    }
+
+    /// Those that the checkpoint has.
+    async fn finish_erasures(&self, name: &TopicName, topic: TopicRef) -> Result<()> {
+        if !self.cold_head(topic).await?.erasure.is_behind() {
+            return Ok(());
         }
+        self.wait_for(name, topic, Chore::Erase, "the topic's files are still being rewritten without erased records")
+            .await
     }
 
     pub(super) async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T> {
@@ -95,15 +104,16 @@ impl Shard {
         }
     }
 
-    /// Promotes the topic's runs in shared files first, and purges its expired records, since an outside tool could
-    /// tell neither from the rest.
+    /// Promotes the topic's runs in shared files first, and removes its expired and erased records, since an outside
+    /// tool could tell none of them from the rest.
     pub(super) async fn prepare_listing(&self, name: &TopicName) -> Result<(TopicRef, Offset)> {
-        let TopicHead { topic, start_offset, .. } = self.inspect(|memory| memory.head(name)).await?;
+        let TopicHead { topic, start_offset, erasures, .. } = self.inspect(|memory| memory.head(name)).await?;
         let cold = self.cold_head(topic).await?;
-        if cold.start < start_offset && start_offset < cold.end {
+        if (cold.start < start_offset && start_offset < cold.end) || cold.erasure.requested < erasures.count {
             self.checkpoint_head(name).await?;
         }
         self.promote(name, topic).await?;
+        self.finish_erasures(name, topic).await?;
         Ok((topic, start_offset))
     }
 
@@ -129,7 +139,7 @@ impl Shard {
                 partition: None,
                 first_offset: run.offsets.start,
                 end_offset: run.offsets.end,
-                records: run.rows.end - run.rows.start,
+                records: run.records(),
                 bytes: run.object.bytes,
             })
             .collect();

@@ -22,10 +22,11 @@ use crate::backlogs::quota::{hold_at, quota};
 use crate::backlogs::set;
 use crate::backlogs::ttl::ttl;
 use crate::schemas::{NUMBER, set as set_schema, validating, violator};
-use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, of_type, offsets};
+use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, keyed as keyed_by, of_type, offsets};
 use crate::subscriptions::several_topics::{in_namespace, matching};
 use crate::versions::{by_producer, create, expecting};
-use crate::world::{drain, name, numbered, records, sequenced, until};
+use crate::views::of_key;
+use crate::world::{drain, metric_of, name, numbered, records, sequenced, until};
 
 /// Far ahead, so that the stored idempotency key is still within its window.
 const WRITTEN_AT: Timestamp = Timestamp(4_000_000_000_000_000);
@@ -132,11 +133,19 @@ async fn write(directory: &Path) {
     create(&broker, "events", Some(2)).await;
     broker.append(&name("events"), by_producer(0, expecting(&[("a", 0)]))).await.unwrap();
     validating(&broker, "checked", None, NUMBER).await;
+    broker
+        .append(&name("keys"), keyed_by(&[vec!["many"; 9000], vec!["once", "erased", "hidden"]].concat()))
+        .await
+        .unwrap();
+    broker.erase(&name("keys"), b"erased").await.unwrap();
+    broker.offload(&name("keys")).await.unwrap();
     broker.append(&name("deleted"), records(&["gone"])).await.unwrap();
     broker.offload(&name("both")).await.unwrap();
     broker.load_table(&name("both")).await.unwrap();
     broker.append(&name("both"), sequenced("p", 1, &[r#"{"tier":"hot"}"#])).await.unwrap();
     broker.delete(&name("deleted")).await.unwrap();
+    broker.append(&name("keys"), keyed_by(&["once"])).await.unwrap();
+    broker.erase(&name("keys"), b"hidden").await.unwrap();
     node.close().await;
 }
 
@@ -147,6 +156,12 @@ async fn check(directory: &Path) {
     assert_eq!(read("both").await.unwrap(), [r#"{"tier":"cold"}"#, r#"{"tier":"hot"}"#]);
     assert_eq!(set_schema(&broker, "checked", NUMBER, None).await, Ok(1));
     assert_eq!(violator(&broker, "checked", records(&["1", "null"])).await, 2.into());
+    for (key, records) in [("once", 2), ("erased", 0), ("hidden", 0)] {
+        let mut cursor = broker.view(&name("keys"), Position::Earliest, None, None, of_key(key)).await.unwrap();
+        assert_eq!(drain(&mut cursor).await.unwrap(), vec![key; records]);
+    }
+    // Only an index that cannot be read has a key read fall back on the cursor.
+    assert!(metric_of(&node, "cold_read_bytes_total") < 1000);
     assert_eq!(read("shared").await.unwrap(), ["keyed"]);
     assert_eq!(read("deleted").await.unwrap_err().code, ErrorCode::NotFound);
     assert_eq!(broker.describe(&name("shared")).await.unwrap().config, untyped());

@@ -10,7 +10,7 @@ use crate::subscriptions::rig::{batch_of, keyed};
 use crate::world::{ANY, World, at, drain, name, numbered};
 
 /// `k=v`; `k=` is a tombstone, and `=v` has no key.
-fn written(records: &[impl AsRef<str>]) -> Append {
+pub fn written(records: &[impl AsRef<str>]) -> Append {
     batch_of(records.iter().map(|text| {
         let (key, value) = text.as_ref().split_once('=').unwrap();
         let [key, value] = [key, value].map(|part| Some(part.as_bytes()).filter(|part| !part.is_empty()));
@@ -18,7 +18,7 @@ fn written(records: &[impl AsRef<str>]) -> Append {
     }))
 }
 
-async fn shown(cursor: &mut Cursor, budget: Budget) -> Vec<String> {
+pub async fn shown(cursor: &mut Cursor, budget: Budget) -> Vec<String> {
     let text = |part: Option<&[u8]>| String::from_utf8_lossy(part.unwrap_or_default()).into_owned();
     let mut all = Vec::new();
     while let Some(batch) = cursor.next(budget).await.unwrap() {
@@ -27,11 +27,11 @@ async fn shown(cursor: &mut Cursor, budget: Budget) -> Vec<String> {
     all
 }
 
-async fn open(world: &World, from: Position, view: View) -> Cursor {
+pub async fn open(world: &World, from: Position, view: View) -> Cursor {
     world.broker().view(&name("t"), from, None, None, view).await.unwrap()
 }
 
-fn of_key(key: &'static str) -> View {
+pub fn of_key(key: &'static str) -> View {
     View::Key { key: key.into(), from_version: 0 }
 }
 

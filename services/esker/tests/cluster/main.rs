@@ -5,6 +5,7 @@
 
 mod aftermath;
 mod changes;
+mod erasure;
 mod node_faults;
 mod restore;
 mod scene;

@@ -37,3 +37,17 @@ async fn replay_copies_a_range_with_its_keys_and_times_and_never_into_its_source
     site.run("replay missing other").await.assert_ends(1, &["missing"]);
     assert_eq!(site.run("read t").await.done(), LINES.concat());
 }
+
+#[tokio::test]
+async fn an_erased_key_is_gone_from_reads_and_sql_before_and_after_its_file_is_rewritten() {
+    let site = filled().await;
+    site.run("topic offload t").await.done();
+    site.run("topic erase t --key a").await.assert_ends(0, &["every file by 20"]);
+    for _ in 0..2 {
+        assert_eq!(site.run("read t").await.done(), [LINES[1], LINES[3]].concat());
+        assert_eq!(site.pipe("select _offset, id from t", "sql --output csv").await.done(), "_offset,id\n1,-1\n3,c\n");
+        site.run("topic offload t").await.done();
+    }
+    site.run("topic erase missing --key a").await.assert_ends(1, &["missing"]);
+    site.run("topic erase t").await.assert_ends(2, &["--key"]);
+}

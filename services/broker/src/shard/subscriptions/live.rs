@@ -77,10 +77,11 @@ impl Live {
 
     /// As [`Self::with`] for a request, once the machine knows where the topic starts and ends.
     pub(super) async fn step<T>(&self, shard: &Shard, logic: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let offsets = self.offsets(shard).await?;
+        let head = shard.inspect(|memory| memory.head_of(&self.address.name, self.address.topic)).await?;
         self.with(|state| {
             state.used_at = Instant::now();
-            state.machine.follow(offsets);
+            state.machine.follow(head.start_offset..head.end_offset);
+            state.payloads.follow(head.erasures.count);
             logic(state)
         })
     }

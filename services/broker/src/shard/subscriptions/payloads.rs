@@ -15,6 +15,8 @@ pub(super) struct Payloads {
     pieces: BTreeMap<Offset, (Offset, Batch)>,
     oldest_first: VecDeque<Offset>,
     bytes: usize,
+    /// How many erasures the topic had had before any of them was read.
+    erasures: u64,
 }
 
 /// Cuts a batch up for [`Payloads::keep`], away from the lock.
@@ -46,7 +48,22 @@ pub(super) fn few_of(batch: &Batch, wanted: impl Iterator<Item = Offset>) -> Res
 }
 
 impl Payloads {
-    pub(super) fn keep(&mut self, pieces: Vec<Batch>, budget: usize) {
+    pub(super) fn erasures(&self) -> u64 {
+        self.erasures
+    }
+
+    /// Forgets everything if the topic has had another erasure.
+    pub(super) fn follow(&mut self, erasures: u64) {
+        if erasures > self.erasures {
+            *self = Self { erasures, ..Self::default() };
+        }
+    }
+
+    /// `erasures` is the count from before the pieces were read.
+    pub(super) fn keep(&mut self, pieces: Vec<Batch>, erasures: u64, budget: usize) {
+        if erasures < self.erasures {
+            return;
+        }
         for piece in pieces {
             let Some(first) = piece.iter().next().map(|stored| stored.offset) else { continue };
             self.bytes += piece.byte_len() + PIECE_OVERHEAD;

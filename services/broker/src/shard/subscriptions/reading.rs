@@ -22,6 +22,8 @@ const STORE_EVERY_RECORDS: usize = 65_536;
 /// A read under way, which the next request can go on with.
 pub(super) struct Scan {
     left: Range<Offset>,
+    /// How many erasures the topic had had when it began.
+    erasures: u64,
     batches: BoxStream<'static, Result<Batch>>,
 }
 
@@ -59,10 +61,11 @@ impl Live {
 
     async fn read_records(&self, scan: &mut Option<Scan>, wanted: Range<Offset>) -> Result<()> {
         let reaches = |scan: &mut Scan| scan.left.contains(&wanted.start) && wanted.start < scan.left.start.plus(REACH);
-        scan.take_if(|scan| !reaches(scan));
+        let erasures = self.state.lock().payloads.erasures();
+        scan.take_if(|scan| !reaches(scan) || scan.erasures < erasures);
         let open = scan.get_or_insert_with(|| {
             let left = self.state.lock().machine.useful_part(wanted, REACH);
-            Scan { batches: self.reader.stream(left.clone()), left }
+            Scan { batches: self.reader.stream(left.clone()), left, erasures }
         });
         let next = open.batches.try_next().await;
         let span = open.left.start..if let Ok(Some(batch)) = &next { batch.end_offset() } else { open.left.end };
@@ -74,7 +77,7 @@ impl Live {
             state.machine.examine(span.clone(), &batch);
             state.examined += batch.len();
             let pieces = few_of(&batch, state.machine.awaited_in(span))?.unwrap_or(pieces);
-            state.payloads.keep(pieces, self.payload_budget());
+            state.payloads.keep(pieces, erasures, self.payload_budget());
             Ok(())
         })
     }
@@ -128,11 +131,12 @@ impl Live {
         let span = wanted[0]..wanted[wanted.len() - 1].next();
         // Then those around them are likely to be wanted next.
         let is_dense = wanted.len() > 1 && span.end.0 - span.start.0 < 8 * wanted.len() as u64;
+        let erasures = self.state.lock().payloads.erasures();
         let mut batches = self.reader.stream(span);
         while let Some(batch) = batches.try_next().await? {
             if is_dense {
                 let pieces = pieces_of(&batch)?;
-                self.state.lock().payloads.keep(pieces, self.payload_budget());
+                self.state.lock().payloads.keep(pieces, erasures, self.payload_budget());
             }
             if copy_wanted(&batch, wanted, &mut records, max_bytes)?.is_some() {
                 break;
