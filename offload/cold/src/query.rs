@@ -25,7 +25,7 @@ pub struct TableSnapshot {
 pub struct TablePart {
     pub topic: TopicId,
     pub partition: Option<u32>,
-    /// Covers every run of kind `Typed`; other records may have fields that it lacks.
+    /// Follows the topic's schemas, and covers every run of kind `Typed`; other records may have fields that it lacks.
     pub columns: Columns,
     /// In offset order.
     pub cold: Vec<ColdRun>,

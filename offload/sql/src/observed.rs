@@ -62,7 +62,8 @@ impl Observed {
     /// Stored columns come first, since their names are final.
     fn rebase(&mut self, stored: &Columns) {
         let earlier = std::mem::replace(&mut self.columns, stored.clone());
-        if stored.keys().all(|key| earlier.tracks(key)) {
+        // Under another schema the same records have other fields.
+        if stored.schema_version() == earlier.schema_version() && stored.keys().all(|key| earlier.tracks(key)) {
             self.columns.absorb(&earlier);
         } else {
             self.end = Offset::default();

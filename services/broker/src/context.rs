@@ -13,6 +13,7 @@ use crate::cursor::Compactions;
 use crate::metrics::Metrics;
 use crate::roster::Roster;
 use crate::schemas::Validator;
+use crate::schemas::history::Histories;
 
 pub(crate) struct Context {
     pub node: NodeId,
@@ -28,6 +29,7 @@ pub(crate) struct Context {
     pub compactions: Compactions,
     pub metrics: Metrics,
     pub validator: Validator,
+    pub histories: Histories,
 }
 
 impl Context {

@@ -108,8 +108,8 @@ impl Router {
         loop {
             match shard.append(name, &prepared).await {
                 Err(error) if is_unvalidated(&error) => {
-                    Box::pin(shard.context.validator.validate(self, name, &prepared.batch)).await?;
-                    prepared.validated = true;
+                    let stamped = Box::pin(shard.context.validator.validate(self, name, &prepared.batch)).await?;
+                    prepared = prepared.validated_as(stamped);
                 }
                 sequenced => return Ok(sequenced?.durable().boxed()),
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use esker_cold::query::{TablePart, TableSnapshot, Tables};
-use esker_types::{ErrorCode, Namespace, Result, TopicName, limits};
+use esker_types::{ColumnPolicy, ErrorCode, Namespace, Result, TopicName, limits};
 
 use crate::cursor::TopicReader;
 use crate::partitioned::Answers;
@@ -19,18 +19,26 @@ impl Tables for Broker {
             let records = Arc::new(TopicReader::new(self, name, topic, hot.end).of_snapshot());
             TablePart { topic: topic.id, partition, columns, cold: runs, hot, records }
         };
-        match self.ask_all(name, |name| calls::Snapshot { name }).await {
+        let mut table = match self.ask_all(name, |name| calls::Snapshot { name }).await {
             Ok(Answers::OfTopic(snapshot)) => {
-                Ok(Some(TableSnapshot { policy: snapshot.policy, parts: vec![part(name, None, snapshot)] }))
+                TableSnapshot { policy: snapshot.policy, parts: vec![part(name, None, snapshot)] }
             }
             Ok(Answers::OfPartitions(family, snapshots)) => {
                 let parts = (0..).zip(&family.partitions).zip(snapshots);
                 let parts = parts.map(|((partition, name), snapshot)| part(name, Some(partition), snapshot)).collect();
-                Ok(Some(TableSnapshot { policy: family.head.config.columns.unwrap_or_default(), parts }))
+                TableSnapshot { policy: family.head.config.columns.unwrap_or_default(), parts }
             }
-            Err(error) if error.code == ErrorCode::NotFound => Ok(None),
-            Err(error) => Err(error),
+            Err(error) if error.code == ErrorCode::NotFound => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        if table.policy != ColumnPolicy::None {
+            // Read second, it has every version that those records were written under.
+            let history = self.context.history(&self.router, name).await?;
+            for part in &mut table.parts {
+                part.columns = self.context.follow(std::mem::take(&mut part.columns), history.clone()).await?;
+            }
         }
+        Ok(Some(table))
     }
 
     async fn names(&self, namespace: &Namespace) -> Result<Vec<TopicName>> {

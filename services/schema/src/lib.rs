@@ -1,18 +1,22 @@
-//! What a schema means: whether a definition is sound, whether two versions are compatible, and whether a value fits.
+//! What a schema means: whether a definition is sound, whether two versions are compatible, whether a value fits, and
+//! which shape its values have.
 //!
 //! Nothing here reads a file or the network. Every `walk` over a value or a pair of schemas is bounded in depth and
 //! in steps, and values are checked where they lie, without being decoded into a tree.
 
 mod avro;
 mod json;
+mod lineage;
 mod protobuf;
 mod text;
 mod walk;
 mod wire;
 
 use esker_types::schema::{Compatibility, SchemaDefinition, SchemaType};
+use esker_types::shape::{Node, Shape};
 use esker_types::{Error, ErrorCode, Result, limits};
 
+pub use crate::lineage::{Succession, inherit_keys};
 use crate::walk::{Checked, Fault, Walk};
 
 enum Parsed {
@@ -46,6 +50,16 @@ impl Schema {
     /// Equal for definitions that differ only in whitespace, the order of JSON keys, or `.proto` comments.
     pub fn canonical(&self) -> &[u8] {
         &self.canonical
+    }
+
+    /// Each member's key is its name, until [`inherit_keys`] relates the shape to an earlier version's.
+    pub fn shape(&self) -> Shape {
+        match &self.parsed {
+            Parsed::Json(schema) => schema.shape(),
+            Parsed::Avro(schema) => schema.shape(),
+            Parsed::Protobuf(schema) => schema.shape(),
+            Parsed::String => Shape { encoding: SchemaType::String, nodes: vec![Node::Untyped], root: 0 },
+        }
     }
 
     /// The error is a `schema_violation` with the `path` of what does not fit.

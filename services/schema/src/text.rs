@@ -128,7 +128,7 @@ impl Decimal {
     }
 
     /// The power of ten of the last digit.
-    fn scale(&self) -> i64 {
+    pub(crate) fn scale(&self) -> i64 {
         self.point - self.digits.len() as i64
     }
 

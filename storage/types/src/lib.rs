@@ -19,6 +19,7 @@ mod quota;
 mod record;
 mod retention;
 pub mod schema;
+pub mod shape;
 pub mod subscription;
 mod time;
 mod topic;

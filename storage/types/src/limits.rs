@@ -27,6 +27,18 @@ pub const IDEMPOTENCY_WINDOW: Duration = Duration::from_secs(24 * 3600);
 /// Fields of a topic that get typed columns. Objects used as maps would otherwise add columns for ever.
 pub const TYPED_FIELDS: usize = 200;
 
+/// Further fields, nested ones included, that a topic's schemas give columns. Each costs every file and every row.
+pub const DECLARED_FIELDS: usize = 1000;
+
+/// Levels of structs, lists and maps in a typed column. What lies deeper is JSON text.
+pub const COLUMN_NESTING: usize = 16;
+
+/// Cells that one value may fill, and more for each of its bytes. Empty items of a wide type would otherwise let a few
+/// bytes take gigabytes.
+pub const CELLS_PER_VALUE: usize = 4096;
+pub const CELLS_PER_VALUE_BYTE: usize = 16;
+pub const MOST_CELLS_PER_VALUE: usize = 2 * MIB;
+
 /// How long an append may wait for durability before it answers `outcome_unknown`.
 pub const APPEND_DEADLINE: Duration = Duration::from_secs(30);
 

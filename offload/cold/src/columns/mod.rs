@@ -1,159 +1,130 @@
-//! Typed columns, inferred from the values that are JSON objects. `docs/sql.md` gives the rules.
+//! Typed columns: those that a topic's schemas declare, and those inferred from its JSON objects. `docs/sql.md` and
+//! `docs/schemas.md` give the rules.
 //!
 //! [`Columns`] is what Parquet files store: a field has one column for each type that its values have needed.
 //! [`ShownField`] is what SQL makes of them.
 
 mod builder;
+mod datum;
+mod declared;
+mod decode;
+mod field;
+mod growth;
 mod json_function;
 mod json_path;
+mod merge;
 mod names;
+mod placement;
 mod row;
+mod scalar;
 mod scanner;
 mod shown;
 mod value;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{Field, FieldRef};
-use esker_types::{Batch, limits};
-use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use arrow::datatypes::FieldRef;
+use esker_types::Batch;
+use esker_types::shape::ShapeVersion;
 use serde::{Deserialize, Serialize};
 
-use builder::{Builder, ColumnType};
+use builder::{Filling, Held, MembersBuilder};
+use datum::Datum;
+use decode::decode;
+use field::Field;
+use growth::{Room, Seen};
 pub use json_function::{JsonFunction, JsonPaths};
 pub use json_path::JsonPath;
 use row::RowReader;
 pub use shown::ShownField;
-use value::Value;
 
-/// Smaller Parquet field ids belong to the envelope.
-const FIRST_FIELD_ID: i32 = 1000;
-
-/// A topic's typed columns. They only grow: no name, type or field id ever changes.
+/// A topic's typed columns. They only grow: no type or field id ever changes, and a name only if a schema renames it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Versioned", into = "Versioned")]
 pub struct Columns {
-    fields: Vec<JsonField>,
+    fields: Vec<Field>,
+    room: Room,
+    /// The newest schema version whose fields have been added.
+    followed: u32,
+    /// What values are decoded by, oldest first.
+    schemas: Arc<[ShapeVersion]>,
 }
 
 #[derive(Serialize, Deserialize)]
 enum Versioned {
-    V1(Vec<JsonField>),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct JsonField {
-    key: String,
-    name: String,
-    /// A value goes to the first that stores it. Empty while the field has only been null.
-    siblings: Vec<Sibling>,
-    /// Whether its int64 column holds a number that a double might round.
-    wide_integers: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Sibling {
-    id: i32,
-    column_type: ColumnType,
-}
-
-/// How many values of each sort a field had.
-#[derive(Clone, Copy, Default)]
-struct Seen {
-    booleans: usize,
-    integers: usize,
-    wide_integers: usize,
-    doubles: usize,
-    texts: usize,
+    V1(Vec<Field>, Room, u32, Arc<[ShapeVersion]>),
 }
 
 impl Columns {
+    /// Adds the fields of those versions that are new, and from now on decodes values by `schemas`. They are all of
+    /// the topic's versions, oldest first.
+    pub fn follow(&mut self, schemas: Arc<[ShapeVersion]>) {
+        let (unstored, followed) = (self.room.next_id(), self.followed);
+        for schema in schemas.iter().filter(|schema| schema.version > followed) {
+            self.room.absorb(&mut self.fields, &declared::fields(schema), unstored);
+            self.followed = schema.version;
+        }
+        self.schemas = schemas;
+    }
+
+    /// The newest schema version that [`Columns::follow`] has seen; 0 if none.
+    pub fn schema_version(&self) -> u32 {
+        self.followed
+    }
+
+    /// The form to store: the registry has the schemas already.
+    pub fn without_schemas(&self) -> Self {
+        Self { schemas: Arc::default(), ..self.clone() }
+    }
+
     /// Adds what `batch` needs, after which [`Columns::extract`] takes it. True if anything changed, which need
     /// not be a stored field.
     pub fn observe(&mut self, batch: &Batch) -> bool {
-        let known = self.fields.len();
-        let mut reader = self.reader();
-        let mut seen = vec![Seen::default(); known];
+        let Self { fields, room, schemas, .. } = self;
+        let before = *room;
+        let mut reader = RowReader::new(fields.iter().map(|field| field.key.as_str()));
+        let mut seen = vec![Seen::default(); fields.len()];
         for stored in batch {
-            if reader.read(stored.record.value) && !self.is_full() {
-                reader.add_fields(stored.record.value, |key| self.add_field(key));
-                seen.resize(self.fields.len(), Seen::default());
+            if let Some(members) = decode(schemas, &stored) {
+                room.make_for_members(fields, &members);
+                fields[reader.cells().len()..].iter().for_each(|field| reader.add(&field.key));
+                continue;
+            }
+            if reader.read(stored.record.value) && !room.is_full() {
+                reader.add_fields(stored.record.value, |key| room.add_field(fields, key, key, false).is_some());
                 reader.read(stored.record.value);
             }
-            seen.iter_mut().zip(reader.cells()).for_each(|(seen, value)| seen.count(value));
+            seen.resize(fields.len(), Seen::default());
+            for ((field, seen), value) in fields.iter_mut().zip(&mut seen).zip(reader.cells()) {
+                if field.declared_in == 0 { seen.count(value) } else { room.make_for(field, &Datum::Plain(*value)) }
+            }
         }
-        let mut next_id = self.next_id();
-        let mut grew = self.fields.len() > known;
-        for (field, seen) in self.fields.iter_mut().zip(&seen) {
-            grew |= field.make_room(seen, &mut next_id);
-        }
-        grew
+        fields.iter_mut().zip(&seen).for_each(|(field, seen)| room.make_for_all(field, seen));
+        *room != before
     }
 
     /// Adds what the records that `other` observed need, without reading them again.
     pub fn absorb(&mut self, other: &Self) {
-        let mut next_id = self.next_id();
-        for theirs in &other.fields {
-            if self.field(&theirs.key).is_none() && !self.is_full() {
-                self.add_field(&theirs.key);
-            }
-            if let Some(ours) = self.fields.iter_mut().find(|field| field.key == theirs.key) {
-                ours.make_room(&theirs.seen(), &mut next_id);
-            }
-        }
+        self.room.absorb(&mut self.fields, &other.fields, i32::MAX);
     }
 
     /// Whether these are `earlier`, or grew from them.
     pub fn extends(&self, earlier: &Self) -> bool {
-        self.fields.len() >= earlier.fields.len()
-            && self.fields.iter().zip(&earlier.fields).all(|(now, then)| {
-                (&now.key, &now.name) == (&then.key, &then.name)
-                    && now.siblings.starts_with(&then.siblings)
-                    && now.wide_integers >= then.wide_integers
-            })
+        self.followed >= earlier.followed && growth::extends(&self.fields, &earlier.fields)
     }
 
     /// The Parquet columns, in the order of their field ids.
     pub fn stored_fields(&self) -> Vec<FieldRef> {
-        let stored = self.fields.iter().flat_map(|field| {
-            field.siblings.iter().enumerate().map(|(place, &Sibling { id, column_type })| {
-                let name = if place == 0 { field.name.clone() } else { names::sibling(&field.name, column_type) };
-                let metadata = HashMap::from([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())]);
-                (id, Arc::new(Field::new(name, column_type.data_type(), true).with_metadata(metadata)))
-            })
-        });
-        in_id_order(stored.collect())
+        let of_field =
+            |field: &'_ Field| -> Vec<_> { (0..field.siblings.len()).map(|place| field.arrow_field(place)).collect() };
+        self.in_id_order(self.fields.iter().flat_map(of_field))
     }
 
     /// An array for each of [`Columns::stored_fields`], or `None` if `batch` must be observed first.
     pub fn extract(&self, batch: &Batch) -> Option<Vec<ArrayRef>> {
-        let builders_of = |field: &JsonField| -> Vec<_> {
-            field.siblings.iter().map(|sibling| Builder::new(sibling.column_type, batch.len())).collect()
-        };
-        let mut builders: Vec<_> = self.fields.iter().map(builders_of).collect();
-        let mut reader = self.reader();
-        for stored in batch {
-            if reader.read(stored.record.value) && !self.is_full() {
-                return None;
-            }
-            for ((field, siblings), &value) in self.fields.iter().zip(&mut builders).zip(reader.cells()) {
-                let mut placed = matches!(value, Value::Null);
-                for sibling in siblings {
-                    if !placed && sibling.append(value) {
-                        placed = true;
-                    } else {
-                        sibling.append_null();
-                    }
-                }
-                if !placed || (matches!(value, Value::WideInteger(_)) && !field.wide_integers) {
-                    return None;
-                }
-            }
-        }
-        let ids = self.fields.iter().flat_map(|field| &field.siblings).map(|sibling| sibling.id);
-        Some(in_id_order(ids.zip(builders.into_iter().flatten().map(Builder::finish)).collect()))
+        let arrays = self.build(&Vec::from_iter(&self.fields), Some(&self.room), batch)?;
+        Some(self.in_id_order(arrays.into_iter().flatten()))
     }
 
     /// The Parquet field ids of the columns that store the field `key`.
@@ -163,103 +134,55 @@ impl Columns {
 
     /// False if observed records may have the field `key` in `_value` alone, for want of room.
     pub fn tracks(&self, key: &str) -> bool {
-        !self.is_full() || self.field(key).is_some()
+        !self.room.is_full() || self.field(key).is_some()
     }
 
-    /// The names of the fields in the JSON objects.
+    /// What the values know their top-level fields by.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.fields.iter().map(|field| field.key.as_str())
     }
 
-    fn field(&self, key: &str) -> Option<&JsonField> {
+    fn field(&self, key: &str) -> Option<&Field> {
         self.fields.iter().find(|field| field.key == key)
     }
 
-    fn is_full(&self) -> bool {
-        self.fields.len() >= limits::TYPED_FIELDS
-    }
-
-    fn next_id(&self) -> i32 {
-        FIRST_FIELD_ID + self.fields.iter().map(|field| field.siblings.len() as i32).sum::<i32>()
-    }
-
-    fn reader<'a>(&self) -> RowReader<'a> {
-        RowReader::new(self.keys())
-    }
-
-    fn add_field(&mut self, key: &str) {
-        let name = names::escape(key, self.fields.iter().map(|field| field.name.as_str()));
-        self.fields.push(JsonField { key: key.to_owned(), name, siblings: Vec::new(), wide_integers: false });
-    }
-}
-
-fn in_id_order<T>(mut items: Vec<(i32, T)>) -> Vec<T> {
-    items.sort_by_key(|(id, _)| *id);
-    items.into_iter().map(|(_, item)| item).collect()
-}
-
-impl JsonField {
-    fn has(&self, column_type: ColumnType) -> bool {
-        self.siblings.iter().any(|sibling| sibling.column_type == column_type)
-    }
-
-    /// One value of each sort that made the field what it is.
-    fn seen(&self) -> Seen {
-        Seen {
-            booleans: self.has(ColumnType::Boolean).into(),
-            integers: self.has(ColumnType::Int64).into(),
-            wide_integers: self.wide_integers.into(),
-            doubles: self.has(ColumnType::Double).into(),
-            texts: self.has(ColumnType::Text).into(),
-        }
-    }
-
-    /// True if the field changed.
-    fn make_room(&mut self, seen: &Seen, next_id: &mut i32) -> bool {
-        let (as_double, as_int64) =
-            if seen.doubles > 0 || self.has(ColumnType::Double) { (seen.integers, 0) } else { (0, seen.integers) };
-        let mut needs = [
-            (ColumnType::Double, seen.doubles + as_double),
-            (ColumnType::Int64, seen.wide_integers + as_int64),
-            (ColumnType::Text, seen.texts),
-            (ColumnType::Boolean, seen.booleans),
-        ];
-        // The commonest type comes first, since a field's first column gets its plain name.
-        needs.sort_by_key(|&(_, values)| std::cmp::Reverse(values));
-        let before = (self.siblings.len(), self.wide_integers);
-        for (column_type, values) in needs {
-            if values > 0 && !self.has(column_type) {
-                self.siblings.push(Sibling { id: *next_id, column_type });
-                *next_id += 1;
+    /// The arrays of each field's siblings. The fields are stored ones with their `room`, or else shown ones.
+    fn build(&self, fields: &[&Field], room: Option<&Room>, batch: &Batch) -> Option<Vec<Vec<ArrayRef>>> {
+        let mut builder = MembersBuilder::new(fields.iter().copied(), batch.len());
+        let mut reader = RowReader::new(fields.iter().map(|field| field.key.as_str()));
+        for stored in batch {
+            let mut filling = Filling::new(room, stored.record.value.map_or(0, <[u8]>::len));
+            let held = if let Some(members) = decode(&self.schemas, &stored) {
+                builder.append(&members, &mut filling).0
+            } else {
+                filling.has_outgrown = reader.read(stored.record.value) && !self.room.is_full();
+                let cells = builder.fields.iter_mut().zip(reader.cells());
+                cells.fold(Held::All, |held, (field, &value)| held.min(field.append_value(value, &mut filling)))
+            };
+            if held == Held::Nothing || (filling.has_outgrown && room.is_some()) {
+                return None;
             }
         }
-        self.wide_integers |= seen.wide_integers > 0;
-        before != (self.siblings.len(), self.wide_integers)
+        Some(builder.fields.into_iter().map(|field| field.finish()).collect())
     }
-}
 
-impl Seen {
-    #[inline]
-    fn count(&mut self, value: &Value<'_>) {
-        match value {
-            Value::Null => {}
-            Value::Boolean(_) => self.booleans += 1,
-            Value::Integer(_) => self.integers += 1,
-            Value::WideInteger(_) => self.wide_integers += 1,
-            Value::Double(_) => self.doubles += 1,
-            Value::Text(_) | Value::Escaped(_) => self.texts += 1,
-        }
+    /// `items` has one for each sibling of each field.
+    fn in_id_order<T>(&self, items: impl Iterator<Item = T>) -> Vec<T> {
+        let ids = self.fields.iter().flat_map(|field| &field.siblings).map(|sibling| sibling.id);
+        let mut items: Vec<_> = ids.zip(items).collect();
+        items.sort_by_key(|(id, _)| *id);
+        items.into_iter().map(|(_, item)| item).collect()
     }
 }
 
 impl From<Versioned> for Columns {
-    fn from(Versioned::V1(fields): Versioned) -> Self {
-        Self { fields }
+    fn from(Versioned::V1(fields, room, followed, schemas): Versioned) -> Self {
+        Self { fields, room, followed, schemas }
     }
 }
 
 impl From<Columns> for Versioned {
-    fn from(columns: Columns) -> Self {
-        Self::V1(columns.fields)
+    fn from(Columns { fields, room, followed, schemas }: Columns) -> Self {
+        Self::V1(fields, room, followed, schemas)
     }
 }

@@ -2,23 +2,42 @@
 
 use std::collections::HashSet;
 
-use super::builder::ColumnType;
+use esker_types::shape::Scalar;
 
-/// The name of a field's further column.
-pub(super) fn sibling(name: &str, column_type: ColumnType) -> String {
-    format!("{name}{}", suffix(column_type))
+use super::field::{Column, Contents};
+
+const SUFFIXES: [&str; 11] =
+    ["boolean", "int32", "int64", "float", "double", "text", "binary", "date", "time", "timestamp", "localtime"];
+/// A field can have several columns of these, which are numbered from the second on.
+const NUMBERED_SUFFIXES: [&str; 4] = ["decimal", "struct", "list", "map"];
+
+/// The name of a field's `column`, which follows `earlier` ones.
+pub(super) fn sibling(name: &str, earlier: &[Column], column: &Column) -> String {
+    let suffix = suffix(column);
+    match earlier.iter().skip(1).filter(|other| self::suffix(other) == suffix).count() {
+        _ if earlier.is_empty() => name.to_owned(),
+        0 => format!("{name}__{suffix}"),
+        alike => format!("{name}__{suffix}{}", alike + 1),
+    }
 }
 
 /// The name for a new field. No name ends like a sibling's, so a sibling's name is always free.
-pub(super) fn escape<'n>(key: &str, taken: impl Iterator<Item = &'n str>) -> String {
-    let mut base = key.replace(char::is_control, "_");
+pub(super) fn escape<'n>(label: &str, taken: impl Iterator<Item = &'n str>) -> String {
+    let mut base = label.replace(char::is_control, "_");
     if base.is_empty() || base.starts_with('_') {
         base.insert_str(0, "f_");
     }
-    if ColumnType::ALL.iter().any(|&column_type| base.to_lowercase().ends_with(suffix(column_type))) {
+    if let Some((_, ending)) = base.to_lowercase().rsplit_once("__")
+        && (SUFFIXES.contains(&ending)
+            || NUMBERED_SUFFIXES.contains(&ending.trim_end_matches(|last: char| last.is_ascii_digit())))
+    {
         base.push('_');
     }
-    let taken: HashSet<_> = taken.map(str::to_lowercase).collect();
+    let may_clash = |other: &&str| {
+        !(other.is_ascii() && base.is_ascii())
+            || other.get(..base.len()).is_some_and(|start| start.eq_ignore_ascii_case(&base))
+    };
+    let taken: HashSet<_> = taken.filter(may_clash).map(str::to_lowercase).collect();
     let (mut name, mut number) = (base.clone(), 1);
     while taken.contains(&name.to_lowercase()) {
         number += 1;
@@ -27,11 +46,24 @@ pub(super) fn escape<'n>(key: &str, taken: impl Iterator<Item = &'n str>) -> Str
     name
 }
 
-fn suffix(column_type: ColumnType) -> &'static str {
-    match column_type {
-        ColumnType::Boolean => "__boolean",
-        ColumnType::Int64 => "__int64",
-        ColumnType::Double => "__double",
-        ColumnType::Text => "__text",
+fn suffix(column: &Column) -> &'static str {
+    match column.contents {
+        Contents::Struct(_) => "struct",
+        Contents::List(_) => "list",
+        Contents::Map(_) => "map",
+        Contents::Scalar { of, .. } => match of {
+            Scalar::Boolean => "boolean",
+            Scalar::Int32 => "int32",
+            Scalar::Int64 => "int64",
+            Scalar::Float => "float",
+            Scalar::Double => "double",
+            Scalar::Text => "text",
+            Scalar::Binary => "binary",
+            Scalar::Date => "date",
+            Scalar::Time => "time",
+            Scalar::Timestamp => "timestamp",
+            Scalar::LocalTimestamp => "localtime",
+            Scalar::Decimal { .. } => "decimal",
+        },
     }
 }

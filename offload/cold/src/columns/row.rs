@@ -8,7 +8,7 @@ use super::scanner::Scanner;
 use super::value::{Value, unescape};
 
 /// Enough for every typed field among many that are not.
-const PREDICTED_MEMBERS: usize = 4 * limits::TYPED_FIELDS;
+const PREDICTED_MEMBERS: usize = 4 * limits::TYPED_FIELDS + limits::DECLARED_FIELDS;
 
 #[derive(Clone, Copy)]
 enum Place {
@@ -71,15 +71,14 @@ impl<'a> RowReader<'a> {
         object.is_some() && unknown
     }
 
-    /// Gives cells to the unknown fields of a JSON object, as far as the limit allows, and reports each.
-    pub fn add_fields(&mut self, value: Option<&[u8]>, mut added: impl FnMut(&str)) {
+    /// Gives cells to those unknown fields of a JSON object that `admit` takes.
+    pub fn add_fields(&mut self, value: Option<&[u8]>, mut admit: impl FnMut(&str) -> bool) {
         let mut buffer = String::new();
         value.and_then(Scanner::new).and_then(|scanner| {
             scanner.object(|scanner| {
                 let key = key_of(scanner.string()?, &mut buffer);
-                if self.cells.len() < limits::TYPED_FIELDS && matches!(place_of(&self.cell_of, key), Place::Unknown) {
+                if matches!(place_of(&self.cell_of, key), Place::Unknown) && admit(key) {
                     self.add(key);
-                    added(key);
                 }
                 scanner.member_value().map(drop)
             })

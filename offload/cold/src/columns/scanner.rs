@@ -15,7 +15,11 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(bytes: &'a [u8]) -> Option<Self> {
-        Some(Self { text: simdutf8::basic::from_utf8(bytes).ok()?, at: 0 })
+        simdutf8::basic::from_utf8(bytes).ok().map(Self::of)
+    }
+
+    pub fn of(text: &'a str) -> Self {
+        Self { text, at: 0 }
     }
 
     /// Reads the whole text as one object. `member` must consume a key, then [`Scanner::member_value`].
@@ -37,12 +41,24 @@ impl<'a> Scanner<'a> {
     }
 
     /// Reads the whole text as one array, and gives `item` the source of each of its values.
-    pub fn array(mut self, mut item: impl FnMut(&'a str)) -> Option<()> {
+    pub fn array(self, mut item: impl FnMut(&'a str)) -> Option<()> {
+        self.items(|scanner| scanner.source().map(&mut item))
+    }
+
+    /// Reads the whole text as one array, and gives `item` each of its values.
+    pub fn values(self, mut item: impl FnMut(Value<'a>)) -> Option<()> {
+        self.items(|scanner| {
+            scanner.skip_space();
+            scanner.value().map(&mut item)
+        })
+    }
+
+    fn items(mut self, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
         self.punctuation(b'[')?;
         if self.punctuation(b']').is_none() {
-            item(self.source()?);
+            item(&mut self)?;
             while self.punctuation(b',').is_some() {
-                item(self.source()?);
+                item(&mut self)?;
             }
             self.punctuation(b']')?;
         }

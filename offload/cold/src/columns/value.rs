@@ -3,7 +3,7 @@
 use std::io::Write;
 
 /// Every integer up to this size is also a double.
-const EXACT_IN_DOUBLE: u64 = 1 << 53;
+pub(super) const EXACT_IN_DOUBLE: u64 = 1 << 53;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Value<'a> {

@@ -85,7 +85,7 @@ pub(super) fn manifest(table: &Table, manifest: &Manifest, runs: &[ColdRun], fil
     }
     let metadata = [
         ("schema", table.schema.json.to_string()),
-        ("schema-id", table.schema.last_column_id.to_string()),
+        ("schema-id", table.schema.id.to_string()),
         ("partition-spec", "[]".to_owned()),
         ("partition-spec-id", UNPARTITIONED.to_string()),
         ("format-version", FORMAT_VERSION.to_string()),

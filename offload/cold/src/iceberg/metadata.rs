@@ -15,7 +15,7 @@ pub(super) fn metadata(table: &Table, version: &Version) -> String {
         "last-sequence-number": version.sequence,
         "last-updated-ms": millis,
         "last-column-id": table.schema.last_column_id,
-        "current-schema-id": table.schema.last_column_id,
+        "current-schema-id": table.schema.id,
         "schemas": [table.schema.json],
         "default-spec-id": 0,
         "partition-specs": [{"spec-id": 0, "fields": []}],
@@ -40,7 +40,7 @@ pub(super) fn metadata(table: &Table, version: &Version) -> String {
             "sequence-number": version.sequence,
             "timestamp-ms": millis,
             "manifest-list": table.location_of(manifest_list),
-            "schema-id": table.schema.last_column_id,
+            "schema-id": table.schema.id,
             "summary": {
                 "operation": "overwrite",
                 "total-records": records(&table.runs).to_string(),

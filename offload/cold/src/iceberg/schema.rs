@@ -10,7 +10,8 @@ use crate::{Columns, format};
 
 pub(super) struct Schema {
     pub json: Value,
-    /// Also the schema's id: columns only grow, so it differs whenever they do.
+    /// Rises whenever a column is added or renamed.
+    pub id: i64,
     pub last_column_id: i32,
     /// The columns with one plain value in each row. Only they get statistics.
     pub scalars: BTreeSet<i32>,
@@ -18,9 +19,10 @@ pub(super) struct Schema {
 
 impl Schema {
     pub fn of(columns: &Columns) -> Self {
-        let mut schema = Self { json: Value::Null, last_column_id: 0, scalars: BTreeSet::new() };
+        let mut schema = Self { json: Value::Null, id: 0, last_column_id: 0, scalars: BTreeSet::new() };
         let fields = schema.fields(format::file_schema(columns.stored_fields()).fields(), false);
-        schema.json = json!({"type": "struct", "schema-id": schema.last_column_id, "fields": fields});
+        schema.id = i64::from(schema.last_column_id) + i64::from(columns.schema_version());
+        schema.json = json!({"type": "struct", "schema-id": schema.id, "fields": fields});
         schema
     }
 
@@ -42,6 +44,15 @@ impl Schema {
                 let (id, kind) = self.id_and_type(element, true)?;
                 json!({"type": "list", "element-id": id, "element": kind, "element-required": !element.is_nullable()})
             }
+            DataType::Map(entries, _) => {
+                let DataType::Struct(pair) = entries.data_type() else { return None };
+                let (key_id, key) = self.id_and_type(pair.first()?, true)?;
+                let (value_id, value) = self.id_and_type(pair.last()?, true)?;
+                json!({
+                    "type": "map", "key-id": key_id, "key": key,
+                    "value-id": value_id, "value": value, "value-required": false,
+                })
+            }
             plain => {
                 let name = primitive(plain)?;
                 self.scalars.extend((!repeated).then_some(id));
@@ -52,8 +63,9 @@ impl Schema {
     }
 }
 
-fn primitive(data_type: &DataType) -> Option<&'static str> {
-    Some(match data_type {
+fn primitive(data_type: &DataType) -> Option<String> {
+    let name = match data_type {
+        DataType::Decimal128(precision, scale) => return Some(format!("decimal({precision}, {scale})")),
         DataType::Boolean => "boolean",
         DataType::Int32 => "int",
         DataType::Int64 => "long",
@@ -63,6 +75,9 @@ fn primitive(data_type: &DataType) -> Option<&'static str> {
         DataType::Binary => "binary",
         DataType::Date32 => "date",
         DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => "timestamptz",
+        DataType::Timestamp(TimeUnit::Microsecond, None) => "timestamp",
+        DataType::Time64(TimeUnit::Microsecond) => "time",
         _ => return None,
-    })
+    };
+    Some(name.to_owned())
 }

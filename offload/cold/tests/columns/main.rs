@@ -33,8 +33,7 @@ fn cells(array: &ArrayRef) -> Vec<String> {
 
 /// What SQL shows of `batch` when it reads a file that was written with `columns`.
 fn from_storage(field: &ShownField, columns: &Columns, batch: &Batch) -> ArrayRef {
-    let stored = columns.extract(batch).unwrap();
-    let ids = columns.field_ids(field.key());
-    let siblings: Vec<_> = ids.iter().map(|id| stored[*id as usize - 1000].clone()).collect();
-    field.merge(&siblings, batch.len()).unwrap()
+    let ids = columns.stored_fields().into_iter().map(|field| field.metadata()["PARQUET:field_id"].parse().unwrap());
+    let file: Vec<_> = ids.zip(columns.extract(batch).unwrap()).collect();
+    field.merge(columns, &file, batch.len()).unwrap()
 }

@@ -42,7 +42,7 @@ proptest! {
             let earlier = columns.clone();
             prop_assert_eq!(columns.observe(&batch), earlier.extract(&batch).is_none());
             prop_assert!(columns.extends(&earlier));
-            for (field, hot) in fields.iter().zip(ShownField::extract(&fields, &batch).unwrap()) {
+            for (field, hot) in fields.iter().zip(ShownField::extract(&fields, &columns, &batch).unwrap()) {
                 prop_assert_eq!(&from_storage(field, &columns, &batch), &hot);
             }
         }

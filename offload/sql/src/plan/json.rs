@@ -3,9 +3,10 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray, BinaryArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::json::writer::{EncoderOptions, make_encoder};
 use datafusion::common::{DFSchema, ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
@@ -57,6 +58,8 @@ impl ScalarUDFImpl for Json {
         let coerce = |(place, given): (usize, &DataType)| match (place, given) {
             (_, given) if given.is_string() || given.is_null() => Some(DataType::Utf8),
             (0, given) if given.is_binary() => Some(DataType::Binary),
+            // A field that was JSON text until a schema declared it.
+            (0, DataType::Struct(_) | DataType::List(_) | DataType::Map(..)) => Some(given.clone()),
             // A field that is an object in later records may have held only these so far.
             (0, DataType::Int64 | DataType::Float64 | DataType::Boolean) => Some(DataType::Utf8),
             (1, given) if given.is_integer() => Some(DataType::Int64),
@@ -82,7 +85,7 @@ impl ScalarUDFImpl for Json {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let documents = cast(&call.args[0].to_array(call.number_rows)?, &DataType::Binary)?;
+        let documents = as_json(&call.args[0].to_array(call.number_rows)?)?;
         let of_rows;
         let paths = match call.args.get(1) {
             None => JsonPaths::Same(JsonPath::default()),
@@ -95,6 +98,19 @@ impl ScalarUDFImpl for Json {
         };
         Ok(ColumnarValue::Array(self.function.apply(documents.as_binary(), &paths).map_err(carry)?))
     }
+}
+
+fn as_json(documents: &ArrayRef) -> Result<ArrayRef> {
+    if !documents.data_type().is_nested() {
+        return Ok(cast(documents, &DataType::Binary)?);
+    }
+    let (field, options) = (Arc::new(Field::new("", documents.data_type().clone(), true)), EncoderOptions::default());
+    let mut encoder = make_encoder(&field, documents, &options)?;
+    let json = (0..documents.len()).map(|row| {
+        let mut json = Vec::new();
+        documents.is_valid(row).then(|| encoder.encode(row, &mut json)).map(|()| json)
+    });
+    Ok(Arc::new(json.collect::<BinaryArray>()))
 }
 
 #[derive(Debug)]

@@ -96,7 +96,7 @@ impl Planner {
         usages.sort_by(|one, other| one.topic().cmp(other.topic()));
         let columns: Vec<_> = mentions.iter().flat_map(|(table, _)| table.schema().fields().to_vec()).collect();
         let statement = statement::inner(statement)?;
-        let mut spellings = Spellings::new(statement, columns.iter().map(|column| column.name().clone()));
+        let mut spellings = Spellings::new(statement, &columns);
         spellings.apply(statement);
         json::bind_before_concatenation(statement);
         implied_casts::add(statement, &columns);

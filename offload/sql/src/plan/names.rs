@@ -3,10 +3,11 @@
 //! DataFusion lowers every unquoted name, so `userId` would miss its column. Such names are respelled and quoted
 //! before it sees them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::ops::ControlFlow;
 
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::TableReference;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
@@ -96,10 +97,14 @@ impl Visitor for Found {
 pub(super) struct Spellings(HashMap<String, Vec<String>>);
 
 impl Spellings {
-    /// Columns decide how a name is spelled; failing that, the first alias does.
-    pub fn new(statement: &ast::Statement, columns: impl Iterator<Item = String>) -> Self {
+    /// Columns decide how a name is spelled, then the members of their structs; failing that, the first alias does.
+    pub fn new(statement: &ast::Statement, columns: &[FieldRef]) -> Self {
         let mut spellings = HashMap::<_, Vec<_>>::new();
-        columns.for_each(|column| spellings.entry(column.to_lowercase()).or_default().push(column));
+        let mut fields: VecDeque<_> = columns.iter().collect();
+        while let Some(field) = fields.pop_front() {
+            spellings.entry(field.name().to_lowercase()).or_default().push(field.name().clone());
+            fields.extend(members(field.data_type()));
+        }
         let mut found = Found::default();
         let _ = Visit::visit(statement, &mut found);
         for alias in found.aliases {
@@ -110,6 +115,15 @@ impl Spellings {
 
     pub fn apply(&mut self, statement: &mut ast::Statement) {
         let _ = VisitMut::visit(statement, self);
+    }
+}
+
+fn members(of: &DataType) -> &[FieldRef] {
+    match of {
+        DataType::Struct(members) => members,
+        DataType::List(item) => members(item.data_type()),
+        DataType::Map(entries, _) => members(entries.data_type()).last().map_or(&[], |it| members(it.data_type())),
+        _ => &[],
     }
 }
 

@@ -32,14 +32,15 @@ pub(super) fn read(
     (share, shares): (usize, usize),
 ) -> impl Stream<Item = Result<RecordBatch>> {
     async_stream::try_stream! {
-        let (part, resources) = (&scan.table.parts[part], &scan.table.resources);
-        let run = &part.cold[run];
+        let (parts, resources) = (&scan.table.parts, &scan.table.resources);
+        let run = &parts[part].cold[run];
         let unreadable = |error: ParquetError| unreadable(run, &error);
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
         let file = ArrowReaderMetadata::load_async(&mut resources.reader.file(&run.object), options).await;
         let file = file.map_err(unreadable)?;
-        let stored = Stored::find(&file, part, &scan.layout);
-        let filter = scan.predicate.as_ref().map(|predicate| (predicate, Stored::find(&file, part, &predicate.layout)));
+        let find = |layout| Stored::find(&file, parts, part, layout);
+        let stored = find(&scan.layout);
+        let filter = scan.predicate.as_ref().map(|predicate| (predicate, find(&predicate.layout)));
         let statistics = filter.as_ref().map(|(predicate, stored)| FileStatistics { file: &file, predicate, stored });
         let keys = scan.predicate.as_ref().and_then(|predicate| predicate.required_values(envelope::KEY));
 
@@ -134,22 +135,28 @@ pub(super) struct Stored {
     pub roots: Vec<Vec<usize>>,
     /// All of `roots` in order, as a batch read from the file has them.
     read: Vec<usize>,
-    partition: i32,
+    /// The field id of each of the file's top-level columns.
+    ids: Vec<Option<i32>>,
+    parts: Arc<[TablePart]>,
+    /// The one that the file belongs to.
+    part: usize,
 }
 
 impl Stored {
-    fn find(file: &ArrowReaderMetadata, part: &TablePart, layout: &Layout) -> Self {
-        let fields = file.parquet_schema().root_schema().get_fields();
-        let with_id = |id| fields.iter().position(|it| it.get_basic_info().has_id() && it.get_basic_info().id() == id);
+    fn find(file: &ArrowReaderMetadata, parts: &Arc<[TablePart]>, part: usize, layout: &Layout) -> Self {
+        let fields = file.parquet_schema().root_schema().get_fields().iter().map(|field| field.get_basic_info());
+        let ids: Vec<_> = fields.map(|field| field.has_id().then(|| field.id())).collect();
+        let (columns, with_id) = (&parts[part].columns, |id| ids.iter().position(|&other| other == Some(id)));
         let roots = layout.schema.fields().iter().zip(&layout.sources).map(|(field, source)| match source {
             Source::Envelope => file.schema().index_of(field.name()).into_iter().collect(),
             Source::Partition => Vec::new(),
-            Source::Typed(typed) => part.columns.field_ids(typed.key()).into_iter().filter_map(with_id).collect(),
+            Source::Typed(typed) => columns.field_ids(typed.key()).into_iter().filter_map(with_id).collect(),
         });
         let roots: Vec<Vec<_>> = roots.collect();
         let mut read = roots.concat();
         read.sort_unstable();
-        Self { roots, read, partition: partition_of(part) }
+        read.dedup();
+        Self { roots, read, ids, parts: parts.clone(), part }
     }
 
     fn mask(&self, file: &ArrowReaderMetadata) -> ProjectionMask {
@@ -165,16 +172,17 @@ impl Stored {
     }
 
     fn convert(&self, batch: &RecordBatch, layout: &Layout) -> Result<RecordBatch, ArrowError> {
-        let rows = batch.num_rows();
+        let (rows, part) = (batch.num_rows(), &self.parts[self.part]);
         let array = |root| batch.column(self.read.partition_point(|read| read < root)).clone();
         let columns = layout.schema.fields().iter().zip(&layout.sources).zip(&self.roots);
         let columns = columns.map(|((field, source), roots)| {
-            let arrays: Vec<ArrayRef> = roots.iter().map(array).collect();
+            let arrays: Vec<(i32, ArrayRef)> =
+                roots.iter().map(|root| (self.ids[*root].unwrap_or_default(), array(root))).collect();
             match (source, arrays.first()) {
-                (Source::Envelope, Some(array)) => cast(array, field.data_type()),
+                (Source::Envelope, Some((_, array))) => cast(array, field.data_type()),
                 (Source::Envelope, None) => Ok(new_null_array(field.data_type(), rows)),
-                (Source::Partition, _) => Ok(partition_column(self.partition, rows)),
-                (Source::Typed(typed), _) => typed.merge(&arrays, rows).ok_or_else(|| {
+                (Source::Partition, _) => Ok(partition_column(partition_of(part), rows)),
+                (Source::Typed(typed), _) => typed.merge(&part.columns, &arrays, rows).ok_or_else(|| {
                     ArrowError::SchemaError(format!("{} is not of the type that the topic records", field.name()))
                 }),
             }

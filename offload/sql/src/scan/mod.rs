@@ -93,7 +93,7 @@ impl TopicTable {
         if snapshot.parts.iter().any(|part| part.partition.is_some()) {
             fields.push(Field::new(PARTITION, DataType::Int32, false));
         }
-        fields.extend(typed.iter().map(ShownField::field));
+        fields.extend(typed.iter().map(|shown| plain(&shown.field())));
         let layout = Arc::new(Layout::new(Arc::new(Schema::new(fields)), typed));
         Ok(Self { name: name.clone(), parts: snapshot.parts.into(), layout, resources, usage })
     }

@@ -155,6 +155,7 @@ impl Node {
             bucket,
             metrics: Metrics::new(),
             validator: Validator::new(),
+            histories: <_>::default(),
             settings,
         });
         let own_bookie = bookie.clone().map(Arc::new).map(|bookie| {

@@ -109,13 +109,13 @@ fn answer(chosen: Vec<u32>, stored: &[Option<PartStored>]) -> Appended {
 impl Broker {
     /// Answers when every part is durable, or with `None` if the name is not a parent's.
     pub(crate) async fn append_to_family(&self, name: &TopicName, append: &Append) -> Result<Option<Appended>> {
-        let Some(route) = self.admit(name, append).await? else {
+        let Some((route, records)) = self.admit(name, append).await? else {
             self.known_parents.0.write().remove(name);
             return Ok(None);
         };
         // The topic may have been created anew since it was first asked.
         route.spans.iter().try_for_each(|span| check_undivided(&append.batch, span.partitions))?;
-        let (chosen, parts) = divide(&append.batch, &route);
+        let (chosen, parts) = divide(&records, &route);
         let route = &route;
         let store = |(partition, batch): (u32, Batch)| async move {
             if batch.is_empty() {
@@ -140,7 +140,8 @@ impl Broker {
         Ok(Some(answer(chosen, &stored)))
     }
 
-    async fn admit(&self, name: &TopicName, append: &Append) -> Result<Option<Route>> {
+    /// Also gives the records as they are to be stored: with their schema version, if they were validated.
+    async fn admit(&self, name: &TopicName, append: &Append) -> Result<Option<(Route, Batch)>> {
         if append.batch.is_empty() {
             return Err(no_records());
         }
@@ -166,16 +167,17 @@ impl Broker {
             ErrorCode::OutcomeUnknown => Error::unavailable(format!("nothing was stored: {name} does not answer")),
             _ => error,
         };
+        let mut records = append.batch.clone();
         loop {
             let call = calls::Admit { name: name.clone(), admission: admission.clone() };
             let admitted = self.router.call(name.slot(), call).await;
             if admitted.as_ref().is_err_and(is_unvalidated) {
-                self.context.validator.validate(&self.router, name, &append.batch).await?;
+                records = self.context.validator.validate(&self.router, name, &append.batch).await?;
                 admission.validated = true;
                 continue;
             }
             if let Some(route) = admitted.map_err(nothing_stored)? {
-                return Ok(Some(route));
+                return Ok(Some((route, records)));
             }
             let Some((head, _)) = self.parent(name).await.map_err(nothing_stored)? else { return Ok(None) };
             self.settle(name, head).await.map_err(nothing_stored)?;

@@ -1,6 +1,7 @@
-//! The schema registry, and `validation` of appends. Definitions are parsed and compared here, away from the shard,
-//! which then takes a new version only if the earlier ones are still the same.
+//! The schema registry, `validation` of appends, and the `history` that typed columns follow. Definitions are parsed
+//! and compared here, away from the shard, which then takes a new version only if the earlier ones are still the same.
 
+pub(crate) mod history;
 mod validation;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use esker_schema::Schema;
 use esker_types::schema::SchemaDefinition;
-use esker_types::{Batch, Error, ErrorCode, Result, TopicId, TopicName, limits};
+use esker_types::{Batch, BatchBuilder, Error, ErrorCode, Record, Result, TopicId, TopicName, limits};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -19,6 +19,8 @@ const INLINE_RECORDS: usize = 8;
 /// A larger one goes in turns, between which the requests of other topics get theirs.
 const TURN_BYTES: usize = 256 * limits::KIB;
 const TURN_RECORDS: usize = 1024;
+/// What a version usually adds to a record.
+const STAMP_BYTES: usize = 3;
 const CACHED_SCHEMAS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub(crate) struct Validator {
@@ -33,16 +35,18 @@ pub(super) fn load(definition: &SchemaDefinition, version: u32) -> Result<Schema
         .map_err(|error| Error::internal(format!("schema version {version} cannot be loaded: {error}")))
 }
 
-/// Until it is stamped, a record's offset is its index in the request.
-fn check(schema: &Schema, version: u32, records: &Batch) -> Result<()> {
-    records.iter().try_for_each(|stored| {
+/// Adds the records to those that have `passed`. Until it is stored, a record's offset is its index in the request.
+fn check(schema: &Schema, version: u32, records: &Batch, mut passed: BatchBuilder) -> Result<BatchBuilder> {
+    for stored in records {
         let checked = stored.record.value.map_or(Ok(()), |value| schema.validate(value));
         checked.map_err(|error| {
             let number = stored.offset.0 + 1;
             let error = error.at(format!("record {number} does not fit schema version {version}"));
             error.with("record", number).with("version", u64::from(version))
-        })
-    })
+        })?;
+        passed.push_copy(&Record { schema_version: stored.record.value.map(|_| version.into()), ..stored.record });
+    }
+    Ok(passed)
 }
 
 impl Validator {
@@ -64,10 +68,11 @@ impl Validator {
         done.await.map_err(|error| Error::internal(format!("a schema check did not finish: {error}")))?
     }
 
-    pub(crate) async fn validate(&self, router: &Router, name: &TopicName, records: &Batch) -> Result<()> {
+    /// Gives the records with the version that their values fit, by which typed columns will decode them.
+    pub(crate) async fn validate(&self, router: &Router, name: &TopicName, records: &Batch) -> Result<Batch> {
         let Some(first) = records.iter().find(|stored| stored.record.value.is_some()).map(|stored| stored.offset)
         else {
-            return Ok(());
+            return Ok(records.clone());
         };
         let latest = self.latest(router, name).await.map_err(|error| match error.code {
             ErrorCode::OutcomeUnknown => {
@@ -79,14 +84,15 @@ impl Validator {
             let message = format!("{name} validates its records, but has no schema; set one, or turn validate off");
             return Err(Error::new(ErrorCode::SchemaViolation, message).with("record", first.0 + 1));
         };
+        let mut passed = BatchBuilder::with_capacity(records.byte_len() + STAMP_BYTES * records.len());
         if records.len() <= INLINE_RECORDS && records.byte_len() <= INLINE_BYTES {
-            return check(&schema, version, records);
+            return check(&schema, version, records, passed).map(BatchBuilder::finish);
         }
         for turn in records.clone().chunks(TURN_RECORDS, TURN_BYTES) {
             let schema = schema.clone();
-            self.compute(move || check(&schema, version, &turn)).await?;
+            passed = self.compute(move || check(&schema, version, &turn, passed)).await?;
         }
-        Ok(())
+        Ok(passed.finish())
     }
 
     async fn latest(&self, router: &Router, name: &TopicName) -> Result<Option<(u32, Arc<Schema>)>> {

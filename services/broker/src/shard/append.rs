@@ -24,7 +24,7 @@ pub(super) const RECENT_RUNS: usize = 8;
 pub(crate) struct PreparedAppend {
     pub batch: Batch,
     /// Whether the records have been checked against the topic's schema.
-    pub validated: bool,
+    validated: bool,
     /// The same records.
     pieces: Vec<Piece>,
     count: u64,
@@ -46,6 +46,13 @@ impl PreparedAppend {
         let (count, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
         Ok(Self { pieces: in_pieces(batch.clone()), batch, count, bytes, producer, idempotency, validated: false })
+    }
+
+    /// `stamped` has the same records with their schema version. The fingerprint stays that of the request, so that
+    /// a retry is recognised under any later version.
+    pub(crate) fn validated_as(self, stamped: Batch) -> Self {
+        let bytes = stamped.byte_len() as u64;
+        Self { pieces: in_pieces(stamped.clone()), batch: stamped, bytes, validated: true, ..self }
     }
 
     fn draft(&self, draft: &mut Draft<'_>, name: &TopicName, measured: Option<&Measured>) -> Step<Appended> {

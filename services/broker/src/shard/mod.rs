@@ -31,7 +31,7 @@ mod versions;
 mod writer;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use esker_types::{Epoch, Error, Result, ShardId, Slot};
 use parking_lot::Mutex;
@@ -56,6 +56,7 @@ pub(crate) use self::takeover::take_over;
 pub(crate) use self::versions::{check_versioned, no_key_versions};
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
+use crate::router::Router;
 use crate::state::row::Change;
 use crate::tiering::Tiering;
 
@@ -68,6 +69,8 @@ pub(crate) struct Shard {
     pub checkpoint: Checkpoint,
     pub memory: Mutex<ShardMemory>,
     pub tiering: Tiering,
+    /// The way to other shards while this one runs. Weak, since the routes lead back here.
+    pub router: OnceLock<Weak<Router>>,
     subscriptions: Subscriptions,
     /// Wakes the writer: there is something to log, seal or trim.
     pub writer_wakeup: Notify,

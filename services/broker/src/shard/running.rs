@@ -62,7 +62,8 @@ impl RunningShard {
     }
 
     pub(crate) async fn run(mut self, broker: Broker) -> Result<()> {
-        let shard = self.shard.clone();
+        let (shard, router) = (self.shard.clone(), Arc::new(broker.router.clone()));
+        shard.router.get_or_init(|| Arc::downgrade(&router));
         let background = [
             AbortOnDropHandle::new(tokio::spawn(tiering::offload_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(tiering::maintain_continually(shard.clone()))),

@@ -133,9 +133,19 @@ impl Shard {
             let head = draft.get(&TopicHead::key(name))?.ok_or_else(|| missing(name))?;
             check_owns_schema(name, &head)?;
             let registry = draft.get(&head.topic.registry())?.filter(|registry| !registry.versions.is_empty());
-            let Registry { last_version, versions, .. } = registry.ok_or_else(|| no_schema(name))?;
-            versions.iter().for_each(|(summary, _)| draft.change(head.topic.schema(summary.version).delete()));
-            draft.change(head.topic.registry().put(&Registry { last_version, ..Registry::default() })?);
+            let Registry { last_version, versions, mut deleted, .. } = registry.ok_or_else(|| no_schema(name))?;
+            // A parent does not know when its partitions last took a record.
+            let may_be_used = |summary: &SchemaSummary| {
+                matches!(head.kind, TopicKind::Parent(_))
+                    || (head.end_offset > head.start_offset && head.last_publish_time >= summary.created)
+            };
+            let (used, mut forgotten): (Vec<_>, _) =
+                versions.iter().map(|(summary, _)| *summary).partition(may_be_used);
+            deleted.extend(used.into_iter().map(|summary| (summary, draft.now())));
+            let excess = deleted.len().saturating_sub(limits::SCHEMA_VERSIONS);
+            forgotten.extend(deleted.drain(..excess).map(|(summary, _)| summary));
+            forgotten.iter().for_each(|summary| draft.change(head.topic.schema(summary.version).delete()));
+            draft.change(head.topic.registry().put(&Registry { last_version, deleted, ..Registry::default() })?);
             Ok(())
         })
         .await

@@ -48,6 +48,7 @@ pub(crate) async fn take_over(context: &Arc<Context>, id: ShardId) -> Result<Opt
         checkpoint,
         memory: Mutex::new(memory),
         tiering: Tiering::default(),
+        router: <_>::default(),
         subscriptions: <_>::default(),
         writer_wakeup: Notify::new(),
         exit_requested: Notify::new(),

@@ -1,5 +1,6 @@
 //! A topic's schema registry. A partitioned topic has it at its parent.
 
+use esker_types::Timestamp;
 use esker_types::schema::{Compatibility, SchemaDefinition, SchemaSummary};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,17 @@ pub(crate) struct Registry {
     pub compatibility: Compatibility,
     /// Oldest first, each with a hash of its canonical form.
     pub versions: Vec<(SchemaSummary, u128)>,
+    /// Versions that records may have been written under, oldest first, each with the time of its deletion. Their
+    /// definitions stay, for the typed columns of those records.
+    pub deleted: Vec<(SchemaSummary, Timestamp)>,
+}
+
+impl Registry {
+    /// The deleted versions, then the others.
+    pub(crate) fn history(&self) -> impl Iterator<Item = (SchemaSummary, Option<Timestamp>)> {
+        let deleted = self.deleted.iter().map(|&(summary, time)| (summary, Some(time)));
+        deleted.chain(self.versions.iter().map(|&(summary, _)| (summary, None)))
+    }
 }
 
 impl Row for Registry {}

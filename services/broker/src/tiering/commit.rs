@@ -56,7 +56,7 @@ impl<'a> Commit<'a> {
     pub(super) async fn add_run(&mut self, topic: TopicRef, run: &ColdRun, columns: Option<&Columns>) -> Result<()> {
         let head = self.head(topic).await?;
         match columns {
-            Some(columns) if columns.extends(&head.columns) => head.columns = columns.clone(),
+            Some(columns) if columns.extends(&head.columns) => head.columns = columns.without_schemas(),
             // An offload and a merge each added columns. The later one starts again from the other's.
             Some(columns) if !head.columns.extends(columns) => {
                 return Err(Error::unavailable("the topic's columns changed while a file was being written"));

@@ -12,8 +12,10 @@ use bytes::Bytes;
 use esker_bookie::{FileContents, HotRun, OffloadPlan, PlannedFile, TopicRuns, WrittenFile};
 use esker_types::{Error, NodeId, ObjectId, Offset, Result, TopicId, TopicName, limits};
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
 
 use super::chores::Chore;
+use super::columns::Offloaded;
 use super::commit::{Commit, upload_and_commit};
 use super::key_index::Effort;
 use crate::roster::Member;
@@ -181,11 +183,16 @@ async fn plan(shard: &Shard, round: &Round) -> Result<(OffloadPlan, HashMap<Topi
             files.push(PlannedFile { path, contents: FileContents::Shared(small) });
         }
     }
+    let deadline = Instant::now() + shard.context.settings.patience / 5;
     for runs in tables {
         let topic = &topics[&runs.topic];
         let stored = heads.remove(&runs.topic).unwrap_or_default().columns;
-        let columns =
-            shard.columns_to_write(&topic.name, topic.head.config.columns.unwrap_or_default(), stored).await?;
+        let policy = topic.head.config.columns.unwrap_or_default();
+        let Offloaded::With(columns) = shard.columns_to_offload(&topic.name, policy, stored, deadline).await? else {
+            let path = esker_cold::shared_path(shard.id, ObjectId::random());
+            files.push(PlannedFile { path, contents: FileContents::Shared(vec![runs]) });
+            continue;
+        };
         let path = esker_cold::table_path(runs.topic, topic.offsets.start, ObjectId::random());
         files.push(PlannedFile { path, contents: FileContents::Table(runs, columns) });
     }

@@ -13,6 +13,7 @@ mod partitions;
 mod positions;
 mod restored_readers;
 mod retention;
+mod schema_columns;
 mod schemas;
 mod slow_topics;
 mod stores;

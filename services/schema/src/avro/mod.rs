@@ -1,6 +1,7 @@
 //! Avro schemas, as a list of types that refer to each other by index.
 
 mod compare;
+mod shape;
 mod validate;
 
 use std::collections::{HashMap, HashSet};
@@ -34,8 +35,13 @@ struct Type {
     /// The full name of a named type; of any other, its kind.
     name: String,
     aliases: Vec<String>,
-    /// The logical type, with a decimal's precision and scale.
-    logical: Option<String>,
+    logical: Option<Logical>,
+}
+
+#[derive(PartialEq)]
+enum Logical {
+    Decimal { precision: u64, scale: u64 },
+    Other(String),
 }
 
 #[derive(Default)]
@@ -116,8 +122,11 @@ impl AvroSchema {
             }
         };
         self.types[index].logical = given["logicalType"].as_str().map(|name| match name {
-            "decimal" => format!("decimal({}, {})", given["precision"], given["scale"].as_u64().unwrap_or(0)),
-            _ => name.to_owned(),
+            "decimal" => {
+                let [precision, scale] = ["precision", "scale"].map(|name| given[name].as_u64().unwrap_or(0));
+                Logical::Decimal { precision, scale }
+            }
+            _ => Logical::Other(name.to_owned()),
         });
         Ok(index)
     }

@@ -1,6 +1,7 @@
 //! JSON Schema. A keyword that is not enforced is refused, so that no constraint is silently dropped.
 
 mod compare;
+mod shape;
 mod validate;
 
 use std::collections::HashMap;
@@ -36,6 +37,8 @@ pub(crate) struct JsonSchema {
     /// By reference; the root is `#`.
     targets: HashMap<String, Value>,
     patterns: HashMap<String, Regex>,
+    /// The definition with its annotations.
+    source: Value,
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -103,7 +106,7 @@ impl JsonSchema {
                 parser.schema.targets.insert(reference, target);
             }
         }
-        Ok(parser.schema)
+        Ok(Self { source: root.clone(), ..parser.schema })
     }
 
     fn target(&self, reference: &Value) -> &Value {

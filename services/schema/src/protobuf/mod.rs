@@ -1,6 +1,7 @@
 //! A Protobuf message, from the text of one `.proto` file.
 
 mod compare;
+mod shape;
 mod validate;
 
 use esker_types::{limits, quoted};

@@ -1,4 +1,5 @@
 mod avro;
+mod columns;
 mod json;
 mod json_compatibility;
 mod protobuf;

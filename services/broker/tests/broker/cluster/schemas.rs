@@ -1,6 +1,10 @@
-use esker_types::Role;
+use std::time::Duration;
+
+use esker_cold::FileKind;
+use esker_types::{ConfigChange, Role, TopicConfig};
 
 use super::nodes::{BROKER, Nodes};
+use crate::schema_columns::{counts, parts, set_avro};
 use crate::schemas::{NUMBER, set, validating, violator};
 use crate::world::{name, records, until};
 
@@ -24,4 +28,35 @@ async fn every_broker_validates_with_the_latest_schema() {
         broker.append(&name(topic), records(&["null"])).await.unwrap();
     }
     assert_eq!(nodes.read(BROKER, "t").await.unwrap(), ["null"; 10]);
+}
+
+#[tokio::test]
+async fn a_partition_is_offloaded_while_its_parents_shard_is_away_and_gets_its_columns_later() {
+    let mut nodes = Nodes::start(2, |settings| settings.patience = Duration::from_secs(2)).await;
+    let second = nodes.add(Role::Broker, "b").await;
+    until(async || {
+        let shards = nodes.status(BROKER).await.shards;
+        shards[0].owner != shards[1].owner && shards.iter().all(|shard| shard.activity.is_some())
+    })
+    .await;
+    let config = TopicConfig { partitions: Some(8), ..TopicConfig::default() };
+    nodes.broker(BROKER).configure(&name("t"), ConfigChange::Replace(config)).await.unwrap();
+    set_avro(&nodes.broker(BROKER), "t", "n").await;
+    let home = nodes.shard_of(BROKER, "t").await;
+    let mut partitions = (0..8).map(|number| format!("t-partition-{number}"));
+    let partition = partitions.find(|partition| !home.slots.contains(&name(partition).slot())).unwrap();
+    let (away, staying) = if home.owner == Some(nodes.id(BROKER)) { (BROKER, second) } else { (second, BROKER) };
+
+    // With no way to the metadata store, the broker that stays cannot take the parent's shard over.
+    nodes.cut_from_metadata(staying, true);
+    nodes.kill(away).await;
+    nodes.append(staying, &partition, records(&vec![[2]; 100_000])).await;
+    let broker = nodes.broker(staying);
+    until(async || broker.describe(&name(&partition)).await.is_ok_and(|info| info.offloaded_offset.0 > 0)).await;
+
+    nodes.cut_from_metadata(staying, false);
+    until(async || broker.offload(&name(&partition)).await.is_ok()).await;
+    let part = parts(&broker, &partition).await.remove(0);
+    assert!(part.cold.iter().all(|run| run.kind == FileKind::Typed));
+    assert_eq!(counts(&part).await, ["n 100000"]);
 }
