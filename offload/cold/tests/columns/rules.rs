@@ -160,8 +160,11 @@ fn a_value_that_is_not_a_json_object_is_a_row_of_nulls() {
 
 #[test]
 fn the_stored_form_keeps_its_bytes() {
-    const FIXTURE: &[u8] = b"\x00\x03\x01x\x01x\x03\xd0\x0f\x01\xd4\x0f\x02\xd6\x0f\x03\x01\
-        \x02_b\x04f__b\x01\xd2\x0f\x00\x00\x01n\x01n\x00\x00";
+    const FIXTURE: &[u8] = b"\x00\x03\
+        \x01x\x01x\x01x\x00\x00\x03\xd0\x0f\x00\x01\x01\xd4\x0f\x00\x02\x00\xd6\x0f\x00\x03\x00\
+        \x02_b\x02_b\x04f__b\x00\x00\x01\xd2\x0f\x00\x00\x00\
+        \x01n\x01n\x01n\x00\x00\x00\
+        \x08\x03\x00\x01\x00\x00";
     let first = batch(&[r#"{"x":9007199254740993,"_b":true,"n":null}"#]);
     let columns = observed(&[&first, &of_x(&["0.5", "[]"])]);
     assert_eq!(postcard::to_stdvec(&columns).unwrap(), FIXTURE);

@@ -79,7 +79,7 @@ async fn a_bad_path_or_argument_is_refused_even_without_rows() {
         ("json_type(_value, '$..a')", "JSON path"),
         ("json_extract(_value)", "takes JSON"),
         ("_value->1.5", "takes JSON"),
-        ("_headers->'a'", "takes JSON"),
+        ("_publish_time->'a'", "takes JSON"),
     ] {
         let error = world.error(&format!("select {call} from t")).await;
         assert!(error.code == ErrorCode::InvalidRequest && error.message.contains(cause), "{call}: {error:?}");
