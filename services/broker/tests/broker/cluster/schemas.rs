@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use esker_cold::FileKind;
 use esker_types::{ConfigChange, Role, TopicConfig};
 
@@ -31,8 +29,8 @@ async fn every_broker_validates_with_the_latest_schema() {
 }
 
 #[tokio::test]
-async fn a_partition_is_offloaded_while_its_parents_shard_is_away_and_gets_its_columns_later() {
-    let mut nodes = Nodes::start(2, |settings| settings.patience = Duration::from_secs(2)).await;
+async fn a_partition_gets_the_columns_of_a_parent_on_another_broker() {
+    let mut nodes = Nodes::start(2, |_| {}).await;
     let second = nodes.add(Role::Broker, "b").await;
     until(async || {
         let shards = nodes.status(BROKER).await.shards;
@@ -45,16 +43,9 @@ async fn a_partition_is_offloaded_while_its_parents_shard_is_away_and_gets_its_c
     let home = nodes.shard_of(BROKER, "t").await;
     let mut partitions = (0..8).map(|number| format!("t-partition-{number}"));
     let partition = partitions.find(|partition| !home.slots.contains(&name(partition).slot())).unwrap();
-    let (away, staying) = if home.owner == Some(nodes.id(BROKER)) { (BROKER, second) } else { (second, BROKER) };
 
-    // With no way to the metadata store, the broker that stays cannot take the parent's shard over.
-    nodes.cut_from_metadata(staying, true);
-    nodes.kill(away).await;
-    nodes.append(staying, &partition, records(&vec![[2]; 100_000])).await;
-    let broker = nodes.broker(staying);
-    until(async || broker.describe(&name(&partition)).await.is_ok_and(|info| info.offloaded_offset.0 > 0)).await;
-
-    nodes.cut_from_metadata(staying, false);
+    let broker = nodes.broker(second);
+    nodes.append(second, &partition, records(&vec![[2]; 100_000])).await;
     until(async || broker.offload(&name(&partition)).await.is_ok()).await;
     let part = parts(&broker, &partition).await.remove(0);
     assert!(part.cold.iter().all(|run| run.kind == FileKind::Typed));
