@@ -107,7 +107,9 @@ impl Schema {
 
 fn definition(file: Option<&Path>, kind: Option<SchemaType>) -> Result<SchemaDefinition> {
     let Some(file) = file else {
-        let string = kind.filter(|kind| *kind == SchemaType::String).map(|kind| SchemaDefinition::new(kind, ""));
+        let string = kind
+            .filter(|kind| matches!(kind, SchemaType::String | SchemaType::Bytes))
+            .map(|kind| SchemaDefinition::new(kind, ""));
         return string.ok_or_else(|| wrong_usage("name the definition's file, or - for standard input"));
     };
     let kind = match (kind, file.extension().and_then(|ending| ending.to_str())) {

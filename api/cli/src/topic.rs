@@ -181,6 +181,7 @@ fn described(info: &TopicInfo) -> String {
         ColumnPolicy::Auto => "auto",
         ColumnPolicy::None => "none",
     };
+    let effective = info.inherited.under(&info.config);
     let lines = [
         ("Topic", info.name.to_string()),
         ("Holds", holdings(info)),
@@ -189,8 +190,8 @@ fn described(info: &TopicInfo) -> String {
         ("Columns", columns.to_owned()),
         ("Versions", if info.config.has_key_versions() { "per key" } else { "none" }.to_owned()),
         ("Validates", if info.config.validates() { "yes" } else { "no" }.to_owned()),
-        ("Retention", retention_text(&info.config.retention)),
-        ("TTL", info.config.ttl.unwrap_or(Keep::Forever).to_string()),
+        ("Retention", retention_text(&effective.retention)),
+        ("TTL", effective.ttl.unwrap_or(Keep::Forever).to_string()),
         ("Quota", quota_text(&info.config.backlog_quota)),
         ("Created", info.created.to_millis_string()),
         ("Id", info.id.to_string()),

@@ -30,6 +30,9 @@ pub(crate) struct Settings {
     /// Remove the records that every subscription has acknowledged
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     retention_acknowledged: Option<bool>,
+    /// Let the time and size bounds spare what a subscription has not acknowledged
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    retention_keep_backlog: Option<bool>,
     /// Move subscriptions past records that have waited this long, such as 1h [default: forever]
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Keep<Duration>>,
@@ -88,6 +91,7 @@ impl From<Settings> for TopicConfig {
                 time: flags.retention_time,
                 size: flags.retention_size,
                 acknowledged: flags.retention_acknowledged,
+                keep_backlog: flags.retention_keep_backlog,
             },
             ttl: flags.ttl,
             key_versions: flags.key_versions,
@@ -115,7 +119,7 @@ pub(crate) fn in_effect(config: &TopicConfig) -> impl PartialEq + use<> {
             config.has_key_versions(),
             config.validates(),
         ),
-        (retention.max_age(), retention.max_bytes(), retention.removes_acknowledged()),
+        (retention.max_age(), retention.max_bytes(), retention.removes_acknowledged(), retention.keeps_backlog()),
         (quota.max_records(), quota.max_bytes(), quota.enforced_by()),
     )
 }
@@ -126,10 +130,11 @@ pub(crate) fn retention_text(retention: &Retention) -> String {
         retention.max_bytes().map(format_exact_size),
         retention.removes_acknowledged().then(|| "until acknowledged".to_owned()),
     ];
+    let backlog = if retention.keeps_backlog() { ", except for backlogs" } else { "" };
     match &bounds.into_iter().flatten().collect::<Vec<_>>()[..] {
         [] => "forever".to_owned(),
-        [only] => only.clone(),
-        several => format!("{}, whichever is less", several.join(" or ")),
+        [only] => format!("{only}{backlog}"),
+        several => format!("{}, whichever is less{backlog}", several.join(" or ")),
     }
 }
 

@@ -27,4 +27,6 @@ pub struct Api {
     pub sql: Arc<dyn QueryEngine>,
     /// Served at `/metrics`, together with the adapter's own.
     pub registry: Registry,
+    /// Those of other protocols, served beside Esker's own.
+    pub other_routes: axum::Router,
 }

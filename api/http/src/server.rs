@@ -67,11 +67,11 @@ pub(crate) fn stopping() -> Error {
 /// Answers requests until `shutdown`. Then appends in flight finish, reads and WebSockets are told to end,
 /// and after a few seconds any connection that is left is dropped.
 pub async fn serve(mut listener: TcpListener, api: Api, shutdown: CancellationToken) -> io::Result<()> {
-    let Api { broker, sql, mut registry } = api;
+    let Api { broker, sql, mut registry, other_routes } = api;
     let metrics = Metrics::register(&mut registry);
     let (deadline, tasks) = (CancellationToken::new(), TaskTracker::new());
     let server = Arc::new(Server { broker, sql, registry, metrics, shutdown, deadline, tasks });
-    let router = routes::router(server.clone())?;
+    let router = routes::router(server.clone(), other_routes)?;
     let _drop_connections = server.deadline.clone().drop_guard();
 
     // This `accept` waits out errors such as a full table of file descriptors.

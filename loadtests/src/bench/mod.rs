@@ -3,6 +3,7 @@
 mod disk;
 mod failover;
 mod phases;
+mod pulsar;
 mod queue;
 mod queue_failover;
 mod report;
@@ -31,16 +32,16 @@ const IN_FLIGHT_BYTES: u64 = 256 * limits::MIB as u64;
 /// The flags that shape the records of the default benchmark and of `--queue`.
 const LOAD_FLAGS: [&str; 6] = ["size", "record_size", "batch", "in_flight", "values", "singles"];
 
-fn own_flags(name: &'static str, flags: &[&'static str], other_modes: [&'static str; 3]) -> ArgGroup {
+fn own_flags(name: &'static str, flags: &[&'static str], other_modes: [&'static str; 4]) -> ArgGroup {
     ArgGroup::new(name).args(flags).multiple(true).conflicts_with_all(other_modes).conflicts_with_all(LOAD_FLAGS)
 }
 
 #[derive(Args, Clone, Debug, Serialize)]
-#[command(group = ArgGroup::new("instead").args(["failover", "queue", "queue_failover", "workers"]))]
+#[command(group = ArgGroup::new("instead").args(["failover", "pulsar", "queue", "queue_failover", "workers"]))]
 // A flag that conflicts with a mode would otherwise lift the `requires` of that mode's own flags.
-#[command(group = own_flags("of_failover", &["repeats"], ["queue", "queue_failover", "workers"]))]
-#[command(group = own_flags("of_queue_failover", &["gaps", "delayed"], ["failover", "queue", "workers"]))]
-#[command(group = own_flags("of_workers", &["key_field"], ["failover", "queue", "queue_failover"]))]
+#[command(group = own_flags("of_failover", &["repeats"], ["pulsar", "queue", "queue_failover", "workers"]))]
+#[command(group = own_flags("of_queue_failover", &["gaps", "delayed"], ["failover", "pulsar", "queue", "workers"]))]
+#[command(group = own_flags("of_workers", &["key_field"], ["failover", "pulsar", "queue", "queue_failover"]))]
 pub struct BenchArgs {
     /// A directory on the disk to measure; what is written there is removed [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
@@ -77,6 +78,10 @@ pub struct BenchArgs {
     #[arg(long, conflicts_with = "singles")]
     #[serde(skip)]
     queue: bool,
+    /// Instead, produce and consume the records through Pulsar's protocol, beside HTTP in the Arrow encoding
+    #[arg(long, conflicts_with = "singles")]
+    #[serde(skip)]
+    pulsar: bool,
     /// Instead, start local clusters and kill the broker of a subscription with many ack gaps, or many delayed records;
     /// needs etcd and minio
     #[arg(long, conflicts_with_all = LOAD_FLAGS)]
@@ -137,7 +142,7 @@ impl BenchArgs {
         ensure!(self.gaps + self.delayed > 0, "with --gaps 0 and --delayed 0 there is nothing to measure");
         let most_received = limits::PAGE_RECORDS as u64;
         ensure!(
-            !self.queue || self.batch <= most_received,
+            !(self.queue || self.pulsar) || self.batch <= most_received,
             "a receive takes {most_received} records at most; lower --batch"
         );
         ensure!(self.size > 0, "--size must be more than 0");
@@ -174,6 +179,10 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
             args.output.show(&report, report.table())
         } else if let Some((file, key_field)) = args.workers.as_ref().zip(args.key_field.as_ref()) {
             let report = workers::measure(&args, directory.path(), file, key_field).await?;
+            args.output.show(&report, report.table())
+        } else if args.pulsar {
+            disk::check_space(&parent, args.size)?;
+            let report = pulsar::measure(&args, directory.path()).await?;
             args.output.show(&report, report.table())
         } else if args.queue {
             disk::check_space(&parent, args.size)?;

@@ -36,11 +36,11 @@ pub(super) struct Report {
 }
 
 /// A topic, and what it is known to hold.
-struct Load<'a> {
-    args: &'a BenchArgs,
-    topic: TopicName,
-    requests: Requests,
-    placed: Placed,
+pub(super) struct Load<'a> {
+    pub args: &'a BenchArgs,
+    pub topic: TopicName,
+    pub requests: Requests,
+    pub placed: Placed,
 }
 
 pub(super) async fn measure(args: &BenchArgs, directory: &Path) -> Result<Report> {
@@ -93,7 +93,7 @@ impl Load<'_> {
     }
 
     /// Each record must come exactly once, with the value that was appended.
-    async fn consume(&self, server: &ServerProcess, name: &str) -> Result<Phase> {
+    pub async fn consume(&self, server: &ServerProcess, name: &str) -> Result<Phase> {
         let subscription = server.client()?.subscription(SubscriptionRef::on_topic(self.topic.clone(), name.parse()?));
         subscription.configure(SubscriptionChange::default()).await?;
         let request = Receive { max: self.args.batch as usize, max_bytes: limits::PAGE_BYTES, ..Receive::default() };

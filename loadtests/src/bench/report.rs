@@ -60,9 +60,9 @@ impl<'a> Stopwatch<'a> {
 #[derive(Serialize)]
 pub(super) struct Phase {
     /// Of values alone, without any framing.
-    bytes: u64,
+    pub bytes: u64,
     pub seconds: f64,
-    mb_per_second: Option<f64>,
+    pub mb_per_second: Option<f64>,
     pub server_cpu_seconds: Option<f64>,
     latency_ms: Option<Latency>,
 }

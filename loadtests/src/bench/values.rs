@@ -70,6 +70,11 @@ impl Requests {
         Ok(Self { record_size, distinct })
     }
 
+    /// How many requests the cycle has.
+    pub fn distinct(&self) -> u64 {
+        self.distinct.len() as u64
+    }
+
     pub fn body(&self, request: u64) -> Bytes {
         self.distinct[request as usize % self.distinct.len()].1.clone()
     }

@@ -1,13 +1,15 @@
 //! The interface that every protocol adapter uses.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use esker_cold::query::Tables;
+use esker_types::writer::WriterStep;
 use esker_types::{
-    Appended, Batch, ConfigChange, Error, IdempotencyKey, Namespace, Position, Producer, ProducerName, Result, Role,
-    Slot, Timestamp, TopicFiles, TopicInfo, TopicName, TopicPage, limits,
+    Appended, Batch, ConfigChange, Error, IdempotencyKey, Namespace, Offset, Position, Producer, ProducerName, Result,
+    Role, Slot, Timestamp, TopicConfig, TopicFiles, TopicInfo, TopicName, TopicPage, limits,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -19,6 +21,7 @@ use crate::partitioned::{Answers, KnownParents};
 use crate::request_memory::{RequestMemory, Reservation};
 use crate::router::Router;
 use crate::shard::is_partitioned;
+use crate::state::partition_rows::TopicKind;
 use crate::subscription::KnownPlaces;
 use crate::{Cluster, Cursor, calls};
 
@@ -32,6 +35,8 @@ pub struct Append {
     pub batch: Batch,
     pub producer: Option<Producer>,
     pub idempotency_key: Option<IdempotencyKey>,
+    /// For a writer that is attached to the topic.
+    pub step: Option<WriterStep>,
 }
 
 /// Resolves when the records are durable. They are stored whether or not it is awaited.
@@ -111,6 +116,18 @@ impl Broker {
         Err(unsteady(topic))
     }
 
+    /// Leaves a topic that exists as it is, and then gives `false`.
+    pub async fn create(&self, topic: &TopicName, config: TopicConfig) -> Result<bool> {
+        config.check()?;
+        if config.partitions.is_none() {
+            return self.router.call(topic.slot(), calls::Create { name: topic.clone(), config }).await;
+        }
+        match self.partitions(topic).await? {
+            None => self.configure(topic, ConfigChange::Replace(config)).await.map(|_| true),
+            Some(_) => Ok(false),
+        }
+    }
+
     pub async fn describe(&self, topic: &TopicName) -> Result<TopicInfo> {
         Ok(self.ask_all(topic, |name| calls::Describe { name }).await?.combined(topic))
     }
@@ -154,6 +171,20 @@ impl Broker {
 
     pub async fn files(&self, topic: &TopicName) -> Result<TopicFiles> {
         Ok(self.ask_all(topic, |name| calls::Files { name }).await?.combined())
+    }
+
+    /// 0 if the topic is not partitioned, and `None` if it is missing.
+    pub async fn partitions(&self, topic: &TopicName) -> Result<Option<u32>> {
+        Ok(match self.look_up(topic.clone()).await?.map(|head| head.kind) {
+            Some(TopicKind::Parent(_)) => Some(self.family(topic).await?.partitions.len() as u32),
+            other => other.map(|_| 0),
+        })
+    }
+
+    /// What a topic that is not partitioned holds now.
+    pub async fn offsets(&self, topic: &TopicName) -> Result<Range<Offset>> {
+        let call = calls::Resolve { name: topic.clone(), topic: None, position: Position::Latest };
+        self.router.call(topic.slot(), call).await.map(|resolved| resolved.start_offset..resolved.end_offset)
     }
 
     /// 0 for a producer that the topic has not seen.

@@ -7,8 +7,10 @@ use bytes::Bytes;
 use esker_cold::iceberg::LoadedTable;
 use esker_cold::keys::KeyQuery;
 use esker_rpc::Service;
+use esker_subscription::Visitor;
 use esker_types::schema::{SchemaDefinition, SchemaSummary};
 use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
+use esker_types::writer::{Attachment, Writer};
 use esker_types::{
     Batch, ConfigChange, IdempotencyKey, Namespace, Offset, Position, ProducerName, Result, ShardId, Slot, Timestamp,
     TopicConfig, TopicFiles, TopicId, TopicInfo, TopicName, TopicPage,
@@ -95,6 +97,19 @@ shard_calls! {
     // A repeat would also take the records that the key has got since.
     91 ONCE Erase { name: TopicName, key: Bytes } -> Timestamp = |shard| shard.erase(name, key);
 
+    119 ONCE Create { name: TopicName, config: TopicConfig } -> bool = |shard| shard.create(name, config);
+
+    // Writers.
+    120 REPEATABLE Attach { name: TopicName, writer: Writer } -> Attachment = |shard| shard.attach(name, writer);
+    121 REPEATABLE HearWriter { name: TopicName, writer: Writer, epoch: u64 } -> bool
+        = |shard| shard.hear_writer(name, writer, *epoch);
+    122 REPEATABLE Detach { name: TopicName, writer: Writer } -> () = |shard| shard.detach(name, writer);
+    123 REPEATABLE ListWriters { name: TopicName } -> Vec<ProducerName> = |shard| shard.writers(name);
+
+    // Readers between two connections.
+    125 REPEATABLE Park { name: TopicName, reader: u128, offset: Offset } -> () = |shard| shard.park(name, *reader, *offset);
+    126 REPEATABLE Unpark { name: TopicName, reader: u128 } -> Option<Offset> = |shard| shard.unpark(name, *reader);
+
     // The Iceberg catalog.
     110 REPEATABLE LoadTable { name: TopicName } -> LoadedTable = |shard| shard.load_table(name);
     111 REPEATABLE ListNamespaces {} -> (Vec<Namespace>, Slot)
@@ -158,6 +173,8 @@ shard_calls! {
     73 ONCE SkipRecords { name: TopicName, member: Member, skip: Skip } -> u64 = |shard| shard.skip(name, member, skip);
     74 REPEATABLE Revive { name: TopicName, member: Member, log: String, offsets: Vec<Offset> } -> Vec<Offset>
         = |shard| shard.keeping_start(name, shard.revive_young(name, member, log, offsets));
+    76 REPEATABLE Release { name: TopicName, member: Member, visitor: Visitor } -> ()
+        = |shard| shard.release(name, member, visitor);
     75 REPEATABLE Retire { name: TopicName, member: Member, consumer: ConsumerName } -> ()
         = |shard| shard.retire(name, member, consumer);
 }

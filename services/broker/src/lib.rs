@@ -4,6 +4,7 @@
 //! keeps its `state` in the log and in a `checkpoint`, and whose `tiering` tasks move records to the bucket.
 //! A [`Node`] starts all of it, and `cluster` decides which shards it owns.
 
+mod attachments;
 mod broker;
 mod calls;
 mod checkpoint;
@@ -23,13 +24,15 @@ mod shard;
 mod state;
 mod subscription;
 mod tables;
+mod tenancy;
 mod tiering;
 
 pub use broker::{Append, Broker, PendingAppend};
 pub use cluster::Cluster;
-pub use cursor::{Bookmark, Budget, Cursor, View};
+pub use cursor::{Bookmark, Budget, Cursor, Survivors, View};
 pub use esker_cold::query;
 pub use node::{Joining, Node, NodeConfig, RestoreTarget, RestoredTopic, restore};
 pub use request_memory::Reservation;
 pub use settings::{Clock, Settings};
+pub use shard::WRITER_HEARTBEAT;
 pub use subscription::{Session, Subscription};

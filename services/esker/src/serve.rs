@@ -1,5 +1,6 @@
 //! `esker serve`: the flags, and a server's life from start to signal.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +9,12 @@ use anyhow::Context;
 use clap::Args;
 use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
+use esker_pulsar::Pulsar;
 use esker_sql::{SqlConfig, SqlEngine};
 use esker_types::limits::{self, KIB, MIB};
 use esker_types::units::{format_exact_duration, format_size, parse_duration, parse_size};
 use esker_types::{Error, Result};
+use futures::future::{OptionFuture, join};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -33,6 +36,14 @@ pub struct ServeArgs {
     /// Address for HTTP and WebSocket
     #[arg(long, env = "ESKER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
+
+    /// Address for Pulsar's binary protocol, such as 127.0.0.1:6650; also adds Pulsar's HTTP routes to --listen
+    #[arg(long, env = "ESKER_PULSAR_LISTEN", value_name = "ADDR")]
+    pulsar_listen: Option<String>,
+
+    /// What Pulsar's HTTP lookup answers, such as pulsar://lb.example:6650 [default: the request's host]
+    #[arg(long, env = "ESKER_PULSAR_URL", value_name = "URL", value_parser = esker_pulsar::check_service_url)]
+    pulsar_url: Option<String>,
 
     /// file://, s3:// or gs://, with credentials from AWS_* or GOOGLE_* variables [default: DIR/bucket]
     #[arg(long, env = "ESKER_BUCKET", value_name = "URL")]
@@ -93,6 +104,8 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     let ServeArgs {
         data_dir,
         listen,
+        pulsar_listen,
+        pulsar_url,
         bucket,
         segment_size,
         segment_age,
@@ -117,15 +130,29 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         ..Settings::default()
     };
     let shutdown = shutdown_on_signal()?;
+    let pulsar = match pulsar_listen {
+        Some(address) => Some(bind(&address, "--pulsar-listen").await?),
+        None => None,
+    };
     let joining = member.joining(&cluster).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };
-    let Some(server) =
+    let Some(mut server) =
         shutdown.run_until_cancelled(Server::start(config, joining, &listen, sql_timeout)).await.transpose()?
     else {
         return Ok(());
     };
+    let pulsar_address = pulsar.map(|listener| server.add_pulsar(listener, pulsar_url, &shutdown)).transpose()?;
     println!("listening on {}", server.url);
+    if let Some(address) = pulsar_address {
+        println!("Pulsar on pulsar://{address}");
+    }
     server.run(shutdown).await
+}
+
+async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))
 }
 
 fn shutdown_on_signal() -> anyhow::Result<CancellationToken> {
@@ -148,6 +175,7 @@ pub struct Server {
     node: Node,
     listener: TcpListener,
     api: Api,
+    pulsar: Option<Pulsar>,
 }
 
 impl Server {
@@ -157,8 +185,7 @@ impl Server {
         listen: &str,
         sql_timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let cannot_listen = || format!("cannot listen on {listen}; choose another address with --listen");
-        let listener = TcpListener::bind(listen).await.with_context(cannot_listen)?;
+        let listener = bind(listen, "--listen").await?;
         let sql = SqlConfig {
             memory_bytes: config.settings.sql_memory(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
@@ -173,13 +200,27 @@ impl Server {
         let mut registry = Registry::with_prefix("esker");
         node.register_metrics(&mut registry);
         sql.register_metrics(&mut registry);
-        let api = Api { broker: node.broker(), sql: Arc::new(sql), registry };
-        Ok(Self { url: format!("http://{}", listener.local_addr()?), node, listener, api })
+        let api = Api { broker: node.broker(), sql: Arc::new(sql), registry, other_routes: <_>::default() };
+        Ok(Self { url: format!("http://{}", listener.local_addr()?), node, listener, api, pulsar: None })
+    }
+
+    fn add_pulsar(
+        &mut self,
+        listener: TcpListener,
+        service_url: Option<String>,
+        shutdown: &CancellationToken,
+    ) -> anyhow::Result<SocketAddr> {
+        let address = listener.local_addr()?;
+        let options = esker_pulsar::Options { service_url, ..<_>::default() };
+        let pulsar = Pulsar::new(self.node.broker(), listener, options, shutdown.clone())?;
+        (self.api.other_routes, self.pulsar) = (pulsar.routes(), Some(pulsar));
+        Ok(address)
     }
 
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
+        let (http, pulsar) = (esker_http::serve(self.listener, self.api, shutdown), self.pulsar.map(Pulsar::serve));
         let served = tokio::select! {
-            served = esker_http::serve(self.listener, self.api, shutdown) => served,
+            (served, _) = join(http, OptionFuture::from(pulsar)) => served,
             error = self.node.failed() => return Err(error.into()),
         };
         self.node.close().await;

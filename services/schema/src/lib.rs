@@ -24,18 +24,23 @@ enum Parsed {
     Avro(avro::AvroSchema),
     Protobuf(protobuf::ProtobufSchema),
     String,
+    /// With another protocol's name for what they mean.
+    Bytes(Option<String>),
 }
 
 pub struct Schema {
     parsed: Parsed,
     canonical: Vec<u8>,
     text_bytes: usize,
+    /// A client of another protocol made it from a class, whose name may change freely.
+    is_foreign: bool,
 }
 
 impl Schema {
     pub fn parse(definition: &SchemaDefinition) -> Result<Self> {
-        let SchemaDefinition { kind, text, message } = definition;
-        if text.len() + message.as_ref().map_or(0, String::len) > limits::SCHEMA_BYTES {
+        let SchemaDefinition { kind, text, message, foreign } = definition;
+        let foreign_bytes = foreign.as_ref().map_or(0, |foreign| foreign.form.len());
+        if foreign_bytes.max(text.len() + message.as_ref().map_or(0, String::len)) > limits::SCHEMA_BYTES {
             let message = format!("a schema may have {} KiB at most", limits::SCHEMA_BYTES / limits::KIB);
             return Err(Error::too_large(message).with("limit_bytes", limits::SCHEMA_BYTES as u64));
         }
@@ -44,7 +49,12 @@ impl Schema {
         }
         let (parsed, canonical) = parse(definition)
             .map_err(|fault| Error::invalid(format!("the {kind} schema is not valid: {}", fault.inside())))?;
-        Ok(Self { parsed, canonical: [format!("{kind}:").into_bytes(), canonical].concat(), text_bytes: text.len() })
+        Ok(Self {
+            parsed,
+            canonical: [format!("{kind}:").into_bytes(), canonical].concat(),
+            text_bytes: text.len(),
+            is_foreign: foreign.is_some(),
+        })
     }
 
     /// Equal for definitions that differ only in whitespace, the order of JSON keys, or `.proto` comments.
@@ -59,6 +69,7 @@ impl Schema {
             Parsed::Avro(schema) => schema.shape(),
             Parsed::Protobuf(schema) => schema.shape(),
             Parsed::String => Shape { encoding: SchemaType::String, nodes: vec![Node::Untyped], root: 0 },
+            Parsed::Bytes(_) => Shape { encoding: SchemaType::Bytes, nodes: vec![Node::Untyped], root: 0 },
         }
     }
 
@@ -71,6 +82,7 @@ impl Schema {
             Parsed::Avro(schema) => schema.validate(value, walk),
             Parsed::Protobuf(schema) => schema.validate(value, walk),
             Parsed::String => text::utf8(value).map(drop),
+            Parsed::Bytes(_) => Ok(()),
         });
         checked.map_err(|fault| Error::new(ErrorCode::SchemaViolation, fault.to_string()).with("path", fault.path()))
     }
@@ -94,17 +106,19 @@ impl Schema {
     }
 
     fn reads(&self, writer: &Self) -> Checked {
+        let names_records = !self.is_foreign && !writer.is_foreign;
         Walk::of(limits::SCHEMA_COMPARISON_STEPS, |walk| match (&self.parsed, &writer.parsed) {
             (Parsed::Json(reader), Parsed::Json(writer)) => reader.reads(writer, walk),
-            (Parsed::Avro(reader), Parsed::Avro(writer)) => reader.reads(writer, walk),
+            (Parsed::Avro(reader), Parsed::Avro(writer)) => reader.reads(writer, names_records, walk),
             (Parsed::Protobuf(reader), Parsed::Protobuf(writer)) => reader.reads(writer, walk),
             (Parsed::String, Parsed::String) => Ok(()),
+            (Parsed::Bytes(reader), Parsed::Bytes(writer)) if reader == writer => Ok(()),
             _ => Err(Fault::new("the schemas are of different types")),
         })
     }
 }
 
-fn parse(SchemaDefinition { kind, text, message }: &SchemaDefinition) -> Checked<(Parsed, Vec<u8>)> {
+fn parse(SchemaDefinition { kind, text, message, foreign }: &SchemaDefinition) -> Checked<(Parsed, Vec<u8>)> {
     let document = || {
         let text = text::checked(text.as_bytes(), limits::SCHEMA_NESTING)?;
         let tree = serde_json::from_str(text).map_err(|error| Fault::new(error.to_string()))?;
@@ -125,6 +139,10 @@ fn parse(SchemaDefinition { kind, text, message }: &SchemaDefinition) -> Checked
             Ok((Parsed::Protobuf(schema), canonical))
         }
         SchemaType::String if text.is_empty() => Ok((Parsed::String, Vec::new())),
-        SchemaType::String => Err(Fault::new("it takes no definition")),
+        SchemaType::Bytes if text.is_empty() => {
+            let form = foreign.as_ref().map(|foreign| foreign.form.clone());
+            Ok((Parsed::Bytes(foreign.as_ref().map(|foreign| foreign.kind.clone())), form.unwrap_or_default()))
+        }
+        SchemaType::String | SchemaType::Bytes => Err(Fault::new("it takes no definition")),
     }
 }

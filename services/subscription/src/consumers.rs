@@ -1,6 +1,7 @@
 //! Who is attached to a subscription.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use esker_types::Timestamp;
@@ -21,6 +22,8 @@ pub struct Visitor {
     /// Given if it has a connection, which carries its records in order and takes them along when it ends. Of two
     /// sessions with one name, the higher wins.
     pub session: Option<u64>,
+    /// On a key-shared subscription, the only keys that it takes, by the top 16 bits of their hashes. They do not overlap.
+    pub ranges: Vec<RangeInclusive<u16>>,
 }
 
 pub(crate) struct Consumer {

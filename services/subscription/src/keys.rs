@@ -4,12 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 
 use esker_types::subscription::ConsumerName;
 use roaring::RoaringTreemap;
 use twox_hash::XxHash3_64;
 
-use crate::consumers::ConsumerId;
+use crate::consumers::{ConsumerId, Visitor};
 
 /// Ranges per consumer. With this many, their shares differ by about a tenth.
 const POINTS: u64 = 100;
@@ -19,7 +20,11 @@ pub(crate) struct KeyHash(NonZeroU64);
 
 impl KeyHash {
     pub(crate) fn of(key: &[u8]) -> Self {
-        Self(NonZeroU64::new(XxHash3_64::oneshot(key)).unwrap_or(NonZeroU64::MIN))
+        Self::new(XxHash3_64::oneshot(key))
+    }
+
+    pub(crate) fn new(hash: u64) -> Self {
+        Self(NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN))
     }
 }
 
@@ -42,6 +47,8 @@ pub(crate) struct Keys {
     /// The same keys around the ring, so that a consumer's coming or going touches only those that move.
     in_order: BTreeSet<KeyHash>,
     ring: BTreeMap<u64, ConsumerId>,
+    /// The ranges that consumers have asked for, by their first place, with their last. They come before the ring.
+    pinned: BTreeMap<u16, (u16, ConsumerId)>,
     /// For each consumer, the first waiting record of every key that it may take.
     offers: BTreeMap<(ConsumerId, u64), KeyHash>,
     /// Keys whose line is empty and whose overflow is not.
@@ -64,17 +71,33 @@ impl Keys {
         384 * self.keys.len() + 2 * self.overflowed
     }
 
-    pub(crate) fn add_consumer(&mut self, id: ConsumerId, name: &ConsumerName) {
+    pub(crate) fn add_consumer(&mut self, id: ConsumerId, Visitor { name, ranges, .. }: &Visitor) {
+        if !ranges.is_empty() {
+            self.pinned.extend(ranges.iter().map(|range| (*range.start(), (*range.end(), id))));
+            return self.offer_all();
+        }
         self.ring.extend(points(name).map(|point| (point, id)));
         points(name).for_each(|point| self.offer_range(point));
     }
 
-    pub(crate) fn remove_consumer(&mut self, name: &ConsumerName) {
+    pub(crate) fn remove_consumer(&mut self, Visitor { name, ranges, .. }: &Visitor) {
+        if !ranges.is_empty() {
+            ranges.iter().for_each(|range| _ = self.pinned.remove(range.start()));
+            return self.offer_all();
+        }
         for point in points(name) {
             if self.ring.remove(&point).is_some() {
                 self.offer_range(point);
             }
         }
+    }
+
+    pub(crate) fn is_pinned(&self, range: &RangeInclusive<u16>) -> bool {
+        self.pinned.range(..=range.end()).next_back().is_some_and(|(_, (last, _))| last >= range.start())
+    }
+
+    fn offer_all(&mut self) {
+        self.in_order.clone().into_iter().for_each(|hash| self.change(hash, |_| ()));
     }
 
     /// Offers anew the keys from `end` back to the point before it.
@@ -157,8 +180,12 @@ impl Keys {
             Key::default()
         });
         let outcome = change(key);
-        let owner =
-            || self.ring.range(hash.0.get()..).next().or_else(|| self.ring.first_key_value()).map(|(_, owner)| *owner);
+        let owner = || {
+            let place = (hash.0.get() >> 48) as u16;
+            let pinned = self.pinned.range(..=place).next_back().filter(|(_, (last, _))| place <= *last);
+            let on_ring = || self.ring.range(hash.0.get()..).next().or_else(|| self.ring.first_key_value());
+            pinned.map(|(_, (_, owner))| *owner).or_else(|| on_ring().map(|(_, owner)| *owner))
+        };
         let offer = key.offer(owner, self.max_per_key);
         if offer != key.offered {
             if let Some(earlier) = std::mem::replace(&mut key.offered, offer) {

@@ -14,10 +14,19 @@ pub(crate) struct Traits {
     pub size: u32,
     /// Only on a key-shared subscription. A record without a key goes to anyone.
     pub key: Option<KeyHash>,
+    /// The next record belongs with it.
+    pub continues: bool,
+}
+
+/// The traits of a record without a key, in half the room.
+#[derive(Clone, Copy)]
+struct Keyless {
+    size: u32,
+    continues: bool,
 }
 
 impl Traits {
-    pub(crate) const UNKNOWN: Self = Self { size: u32::MAX, key: None };
+    pub(crate) const UNKNOWN: Self = Self { size: u32::MAX, key: None, continues: false };
 
     /// Whether the record must be read again before it waits for a consumer.
     pub(crate) fn need_reading(self) -> bool {
@@ -27,14 +36,14 @@ impl Traits {
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    /// Those without a key that are not held, with their sizes.
-    for_anyone: BTreeMap<u64, u32>,
+    /// Those without a key that are not held.
+    for_anyone: BTreeMap<u64, Keyless>,
     /// Those with a key, held or not.
     keyed: BTreeMap<u64, Traits>,
     /// When each hold ends.
     held: BTreeMap<u64, Timestamp>,
-    /// The same by time, with the records' sizes.
-    holds: BTreeMap<(Timestamp, u64), u32>,
+    /// The same by time.
+    holds: BTreeMap<(Timestamp, u64), Keyless>,
     pub keys: Keys,
 }
 
@@ -71,11 +80,12 @@ impl Queue {
             }
             self.keyed.insert(offset, traits);
         }
+        let keyless = Keyless { size: traits.size, continues: traits.continues };
         if let Some(time) = held_until {
             self.held.insert(offset, time);
-            self.holds.insert((time, offset), traits.size);
+            self.holds.insert((time, offset), keyless);
         } else if traits.key.is_none() {
-            self.for_anyone.insert(offset, traits.size);
+            self.for_anyone.insert(offset, keyless);
         }
     }
 
@@ -91,7 +101,9 @@ impl Queue {
 
     /// The oldest record that `consumer` may take.
     pub(crate) fn first_for(&self, consumer: ConsumerId) -> Option<(u64, Traits)> {
-        let keyless = self.for_anyone.first_key_value().map(|(&offset, &size)| (offset, Traits { size, key: None }));
+        let keyless = self.for_anyone.first_key_value();
+        let keyless =
+            keyless.map(|(&offset, &Keyless { size, continues })| (offset, Traits { size, key: None, continues }));
         match self.keys.first_for(consumer).filter(|keyed| keyless.is_none_or(|(offset, _)| *keyed < offset)) {
             Some(offset) => Some((offset, *self.keyed.get(&offset)?)),
             None => keyless,
@@ -115,11 +127,11 @@ impl Queue {
 
     pub(crate) fn end_holds(&mut self, now: Timestamp) {
         while let Some(hold) = self.holds.first_entry().filter(|hold| hold.key().0 <= now) {
-            let ((_, offset), size) = hold.remove_entry();
+            let ((_, offset), keyless) = hold.remove_entry();
             self.held.remove(&offset);
             match self.keyed.get(&offset).and_then(|traits| traits.key) {
                 Some(key) => self.keys.end_hold(key, offset),
-                None => _ = self.for_anyone.insert(offset, size),
+                None => _ = self.for_anyone.insert(offset, keyless),
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 pub(crate) const CLUSTER: &str = "cluster";
+pub(crate) const TENANCY: &str = "tenancy";
 pub(crate) const WIPE: &str = "wipe";
 pub(crate) const SHARDS: &str = "shards/";
 pub(crate) const ALIVE: &str = "alive/";

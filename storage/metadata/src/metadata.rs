@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use esker_replication::Quorum;
-use esker_types::{Error, NodeId, Result, Role};
+use esker_types::tenancy::Tenancy;
+use esker_types::{Error, NodeId, Result, Role, limits};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 
@@ -69,6 +70,33 @@ impl Metadata {
             let (expect, put) = (vec![(entry.key.clone(), Some(entry.revision))], vec![(entry.key, encode(&cluster)?)]);
             if self.store.commit(Transaction { expect, put, ..Transaction::default() }).await?.is_some() {
                 return Ok(());
+            }
+        }
+    }
+
+    pub async fn tenancy(&self) -> Result<Tenancy> {
+        self.store.get(keys::TENANCY).await?.map_or(Ok(Tenancy::default()), |entry| decode(&entry.key, &entry.value))
+    }
+
+    /// Gives the record as it then is. `change` may run again, even on its own result.
+    pub async fn change_tenancy(&self, change: impl Fn(&mut Tenancy)) -> Result<Tenancy> {
+        loop {
+            let entry = self.store.get(keys::TENANCY).await?;
+            let before = entry.as_ref().map_or(Ok(Tenancy::default()), |entry| decode(&entry.key, &entry.value))?;
+            let mut tenancy = before.clone();
+            change(&mut tenancy);
+            if tenancy == before {
+                return Ok(tenancy);
+            }
+            tenancy.serial += 1;
+            let (key, value) = (keys::TENANCY.to_owned(), encode(&tenancy)?);
+            if value.len() > limits::TENANCY_BYTES {
+                let most = limits::TENANCY_BYTES;
+                return Err(Error::too_large(format!("tenants, namespaces and policies may take {most} bytes in all")));
+            }
+            let (expect, put) = (vec![(key.clone(), entry.map(|entry| entry.revision))], vec![(key, value)]);
+            if self.store.commit(Transaction { expect, put, ..Transaction::default() }).await?.is_some() {
+                return Ok(tenancy);
             }
         }
     }

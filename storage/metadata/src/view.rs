@@ -1,7 +1,9 @@
 //! The whole metadata store at one moment, by type.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use esker_types::tenancy::Tenancy;
 use esker_types::{Error, NodeId, Result, Role, ShardId};
 
 use crate::records::decode;
@@ -19,6 +21,7 @@ pub struct ClusterView {
     pub draining: BTreeSet<NodeId>,
     /// Changes with each call for nodes to clear erased records off their disks.
     pub wipe: Option<Revision>,
+    pub tenancy: Arc<Tenancy>,
 }
 
 pub(crate) fn no_cluster() -> Error {
@@ -31,8 +34,8 @@ impl ClusterView {
         let cluster = entries.iter().find(|entry| entry.key == keys::CLUSTER);
         let cluster = cluster.ok_or_else(no_cluster)?;
         let cluster = decode(&cluster.key, &cluster.value)?;
-        let (alive, bookies, draining) = Default::default();
-        let mut view = Self { cluster, shards: Vec::new(), alive, bookies, draining, wipe: None };
+        let (alive, bookies, draining, tenancy) = Default::default();
+        let mut view = Self { cluster, shards: Vec::new(), alive, bookies, draining, wipe: None, tenancy };
         for Entry { key, value, revision } in entries {
             if key.starts_with(keys::SHARDS) {
                 view.shards.push(decode(key, value)?);
@@ -42,6 +45,8 @@ impl ClusterView {
             } else if key.starts_with(keys::BOOKIES) {
                 let node: NodeRecord = decode(key, value)?;
                 view.bookies.insert(node.id, node);
+            } else if key == keys::TENANCY {
+                view.tenancy = Arc::new(decode(key, value)?);
             } else if key == keys::WIPE {
                 view.wipe = Some(*revision);
             } else if let Some(node) = key.strip_prefix(keys::DRAINING) {

@@ -5,6 +5,7 @@
 
 mod append;
 mod batch;
+mod bundle;
 mod cluster;
 pub mod envelope;
 mod error;
@@ -21,13 +22,16 @@ mod retention;
 pub mod schema;
 pub mod shape;
 pub mod subscription;
+pub mod tenancy;
 mod time;
 mod topic;
 pub mod units;
 pub mod varint;
+pub mod writer;
 
 pub use append::{Appended, IdempotencyKey, Placement, Producer, ProducerName};
 pub use batch::{Batch, BatchBuilder, Records};
+pub use bundle::{Bundling, Route};
 pub use cluster::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Role, ShardActivity, ShardStatus};
 pub use error::{Detail, Error, ErrorCode, Result, quoted};
 pub use headers::{HeaderList, Headers};

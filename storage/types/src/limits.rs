@@ -88,6 +88,27 @@ pub const REASON_BYTES: usize = KIB;
 /// Subscriptions in one broker's `/metrics`, once for each topic. Each makes seven series, which a scraper must store.
 pub const REPORTED_SUBSCRIPTIONS: usize = 10_000;
 
+/// All tenants, namespaces and policies, as JSON. They are one value in etcd, which takes 1.5 MiB by default.
+pub const TENANCY_BYTES: usize = MIB;
+
+/// A Pulsar batch or message once it is decompressed. It is held in memory whole.
+pub const PULSAR_ENTRY_BYTES: usize = 16 * MIB;
+
+/// Messages in a Pulsar batch. They are delivered, and may be acknowledged, as one.
+pub const PULSAR_BATCH_MESSAGES: usize = ACK_RECORDS;
+
+/// Properties of a Pulsar message. Each costs far more memory than the bytes that it arrives in.
+pub const PULSAR_PROPERTIES: usize = 10_000;
+
+/// A Pulsar command, less its payload. Room for an ack of a hundred thousand ids.
+pub const PULSAR_COMMAND_BYTES: usize = 2 * MIB;
+
+/// The chunks of a Pulsar message that are stored side by side. They wait for the last, in the memory for requests.
+pub const PULSAR_CHUNKED_BYTES: usize = 25 * MIB;
+
+/// Producers and consumers on one Pulsar connection. Each is a task, with a heartbeat.
+pub const PULSAR_CLIENTS: usize = 50_000;
+
 /// Topic names in one page of a listing.
 pub const LIST_PAGE: usize = 1000;
 

@@ -24,6 +24,8 @@ pub struct Retention {
     pub size: Option<Keep<u64>>,
     /// Whether a record also expires once every subscription has acknowledged it and all before it.
     pub acknowledged: Option<bool>,
+    /// Whether `time` and `size` spare the records from the oldest that a subscription has not acknowledged.
+    pub keep_backlog: Option<bool>,
 }
 
 impl Retention {
@@ -39,13 +41,23 @@ impl Retention {
         self.acknowledged == Some(true)
     }
 
+    pub fn keeps_backlog(&self) -> bool {
+        self.keep_backlog == Some(true)
+    }
+
+    /// Whether an ack can let records go.
+    pub fn follows_acks(&self) -> bool {
+        self.removes_acknowledged() || (self.keeps_backlog() && !self.is_forever())
+    }
+
     pub fn is_forever(&self) -> bool {
         self.max_age().is_none() && self.max_bytes().is_none() && !self.removes_acknowledged()
     }
 
     pub(crate) fn merged_into(self, current: Self) -> Self {
         let acknowledged = self.acknowledged.or(current.acknowledged).filter(|removed| *removed);
-        Self { time: self.time.or(current.time), size: self.size.or(current.size), acknowledged }
+        let keep_backlog = self.keep_backlog.or(current.keep_backlog).filter(|kept| *kept);
+        Self { time: self.time.or(current.time), size: self.size.or(current.size), acknowledged, keep_backlog }
     }
 }
 

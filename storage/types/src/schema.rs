@@ -35,9 +35,11 @@ pub enum SchemaType {
     Avro,
     Protobuf,
     String,
+    /// Any value.
+    Bytes,
 }
 
-named!(SchemaType, "schema type", Json "json", Avro "avro", Protobuf "protobuf", String "string");
+named!(SchemaType, "schema type", Json "json", Avro "avro", Protobuf "protobuf", String "string", Bytes "bytes");
 
 /// What a new version must have in common with the latest, or if transitive with every earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,15 +82,24 @@ impl Compatibility {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SchemaDefinition {
     pub kind: SchemaType,
-    /// JSON, the text of a `.proto` file, or nothing for a string.
+    /// JSON, the text of a `.proto` file, or nothing for a string or bytes.
     pub text: String,
     /// The Protobuf message that values are, if not the file's first.
     pub message: Option<String>,
+    pub foreign: Option<ForeignSchema>,
+}
+
+/// A schema as another protocol's client gave it, and gets it back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForeignSchema {
+    /// The protocol, and its name for the type. Of two `bytes` schemas only this is compared.
+    pub kind: String,
+    pub form: Vec<u8>,
 }
 
 impl SchemaDefinition {
     pub fn new(kind: SchemaType, text: impl Into<String>) -> Self {
-        Self { kind, text: text.into(), message: None }
+        Self { kind, text: text.into(), message: None, foreign: None }
     }
 }
 

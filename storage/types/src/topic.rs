@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::tenancy::Lifetime;
 use crate::{BacklogQuota, Error, Keep, Offset, Result, Retention, Timestamp, TopicId, TopicName, limits};
 
 /// Which typed columns a topic's Parquet files and SQL table have beside the envelope.
@@ -48,9 +49,7 @@ impl TopicConfig {
 
     /// Whether any setting depends on how far the topic's subscriptions have come.
     pub fn watches_backlogs(&self) -> bool {
-        self.time_to_live().is_some()
-            || self.backlog_quota.enforced_by().is_some()
-            || self.retention.removes_acknowledged()
+        self.time_to_live().is_some() || self.backlog_quota.enforced_by().is_some() || self.retention.follows_acks()
     }
 
     pub fn check(&self) -> Result<()> {
@@ -99,6 +98,8 @@ pub struct TopicInfo {
     pub id: TopicId,
     pub created: Timestamp,
     pub config: TopicConfig,
+    /// From its namespace. It applies where `config` is silent.
+    pub inherited: Lifetime,
     /// How many times the cluster has been restored from its bucket.
     pub incarnation: u64,
     /// The first record that has not expired. On a partitioned topic, offsets and sizes are sums.

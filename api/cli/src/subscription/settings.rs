@@ -101,6 +101,7 @@ impl Settings {
             max_per_key: switch(self.max_per_key, unset.contains(&Optional::MaxPerKey))?,
             filter: switch(self.filter, unset.contains(&Optional::Filter))?,
             selection,
+            keeps_bundles: None,
         })
     }
 }

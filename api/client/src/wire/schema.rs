@@ -7,11 +7,11 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SchemaRequest {
-    /// `json`, `avro`, `protobuf` or `string`.
+    /// `json`, `avro`, `protobuf`, `string` or `bytes`.
     #[serde(rename = "type")]
     #[schema(example = "json")]
     pub kind: String,
-    /// A JSON Schema or an Avro schema; for `protobuf` the text of a `.proto` file; for `string` nothing.
+    /// A JSON Schema or an Avro schema; for `protobuf` the text of a `.proto` file; for the others nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<serde_json::Value>)]
     pub definition: Option<Box<RawValue>>,
@@ -58,8 +58,8 @@ pub struct SchemaEntry {
 fn as_json(definition: &SchemaDefinition) -> Result<Option<Box<RawValue>>> {
     let json = match definition.kind {
         SchemaType::Json | SchemaType::Avro => serde_json::from_str(&definition.text),
-        SchemaType::String if definition.text.is_empty() => return Ok(None),
-        SchemaType::Protobuf | SchemaType::String => to_raw_value(&definition.text),
+        SchemaType::String | SchemaType::Bytes if definition.text.is_empty() => return Ok(None),
+        SchemaType::Protobuf | SchemaType::String | SchemaType::Bytes => to_raw_value(&definition.text),
     };
     json.map(Some).map_err(|error| Error::invalid(format!("the {} schema is not JSON: {error}", definition.kind)))
 }
@@ -68,7 +68,7 @@ fn from_json(kind: &str, json: Option<Box<RawValue>>, message: Option<String>) -
     let kind = kind.parse()?;
     let string = json.as_ref().and_then(|json| serde_json::from_str::<String>(json.get()).ok());
     let text = match (kind, json, string) {
-        (SchemaType::String, None, _) => String::new(),
+        (SchemaType::String | SchemaType::Bytes, None, _) => String::new(),
         (_, None, _) => return Err(Error::invalid(format!("a schema of type {kind} needs a definition"))),
         (SchemaType::Protobuf, _, string) => {
             string.ok_or_else(|| Error::invalid("a protobuf definition is a string: the text of a .proto file"))?
@@ -77,7 +77,7 @@ fn from_json(kind: &str, json: Option<Box<RawValue>>, message: Option<String>) -
         (_, _, Some(string)) if string.trim_start().starts_with(['{', '[']) => string,
         (_, Some(json), _) => json.get().to_owned(),
     };
-    Ok(SchemaDefinition { kind, text, message })
+    Ok(SchemaDefinition { kind, text, message, foreign: None })
 }
 
 impl SchemaRequest {

@@ -61,6 +61,9 @@ pub struct RetentionSettings {
     /// Also removes the records below the oldest that a subscription has not acknowledged. Null is false.
     #[serde(default, deserialize_with = "null_is_false", skip_serializing_if = "Option::is_none")]
     pub acknowledged: Option<bool>,
+    /// `time` and `size` spare the records from the oldest that a subscription has not acknowledged. Null is false.
+    #[serde(default, deserialize_with = "null_is_false", skip_serializing_if = "Option::is_none")]
+    pub keep_backlog: Option<bool>,
 }
 
 /// A null that was taken for "left out" would let `PATCH` go on removing records.
@@ -70,6 +73,7 @@ fn null_is_forever<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
             time: Some(Keep::Forever),
             size: Some(Keep::Forever),
             acknowledged: Some(false),
+            keep_backlog: Some(false),
         })),
         object @ Value::Object(_) => RetentionSettings::deserialize(object).map(Some).map_err(de::Error::custom),
         _ => Err(de::Error::custom(r#"retention is an object such as {"time":"7d","size":"10GiB"}, or null"#)),
@@ -102,7 +106,7 @@ fn null_is_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bo
     match Value::deserialize(deserializer)? {
         Value::Null => Ok(Some(false)),
         Value::Bool(given) => Ok(Some(given)),
-        _ => Err(de::Error::custom("retention: acknowledged is true or false")),
+        _ => Err(de::Error::custom("retention: acknowledged is true or false, as is keep_backlog")),
     }
 }
 
@@ -122,8 +126,8 @@ impl From<TopicConfig> for TopicSettings {
             ColumnPolicy::Auto => Columns::Auto,
             ColumnPolicy::None => Columns::None,
         });
-        let given =
-            RetentionSettings { time: retention.time, size: retention.size, acknowledged: retention.acknowledged };
+        let Retention { time, size, acknowledged, keep_backlog } = retention;
+        let given = RetentionSettings { time, size, acknowledged, keep_backlog };
         let backlog_quota = (backlog_quota != BacklogQuota::default()).then(|| backlog_quota.into());
         Self {
             columns,
@@ -145,12 +149,12 @@ impl From<TopicSettings> for TopicConfig {
             Columns::Auto => ColumnPolicy::Auto,
             Columns::None => ColumnPolicy::None,
         });
-        let RetentionSettings { time, size, acknowledged } = retention.unwrap_or_default();
+        let RetentionSettings { time, size, acknowledged, keep_backlog } = retention.unwrap_or_default();
         let backlog_quota = backlog_quota.unwrap_or_default().into();
         Self {
             columns,
             partitions,
-            retention: Retention { time, size, acknowledged },
+            retention: Retention { time, size, acknowledged, keep_backlog },
             ttl,
             backlog_quota,
             key_versions,

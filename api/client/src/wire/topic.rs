@@ -1,4 +1,7 @@
-use esker_types::{Error, FileInfo, Offset, Result, Timestamp, TopicFiles, TopicInfo, TopicName, TopicPage};
+use esker_types::tenancy::Lifetime;
+use esker_types::{
+    Error, FileInfo, Offset, Result, Timestamp, TopicConfig, TopicFiles, TopicInfo, TopicName, TopicPage,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -16,6 +19,9 @@ pub struct TopicDescription {
     /// The settings that were given; the others have their defaults.
     #[serde(deserialize_with = "known_settings")]
     pub config: TopicSettings,
+    /// The retention and TTL of its namespace, if that has any. They apply where `config` is silent.
+    #[serde(default, deserialize_with = "known_settings", skip_serializing_if = "is_empty")]
+    pub inherited: TopicSettings,
     /// How many times the cluster has been restored from its bucket.
     #[serde(default)]
     pub incarnation: u64,
@@ -35,6 +41,10 @@ pub struct TopicDescription {
     pub partitions: Vec<TopicDescription>,
 }
 
+fn is_empty(settings: &TopicSettings) -> bool {
+    *settings == TopicSettings::default()
+}
+
 impl From<TopicInfo> for TopicDescription {
     fn from(info: TopicInfo) -> Self {
         Self {
@@ -42,6 +52,7 @@ impl From<TopicInfo> for TopicDescription {
             id: info.id.to_string(),
             created: info.created.to_millis_string(),
             config: info.config.into(),
+            inherited: info.inherited.under(&TopicConfig::default()).into(),
             incarnation: info.incarnation,
             start_offset: info.start_offset.0,
             end_offset: info.end_offset.0,
@@ -58,11 +69,13 @@ impl TryFrom<TopicDescription> for TopicInfo {
     type Error = Error;
 
     fn try_from(topic: TopicDescription) -> Result<Self> {
+        let TopicConfig { retention, ttl, .. } = topic.inherited.into();
         Ok(Self {
             name: topic.name.parse()?,
             id: topic.id.parse().map_err(|_| Error::invalid("the topic's id is not a hexadecimal number"))?,
             created: topic.created.parse()?,
             config: topic.config.into(),
+            inherited: Lifetime { retention, ttl },
             incarnation: topic.incarnation,
             start_offset: Offset(topic.start_offset),
             end_offset: Offset(topic.end_offset),

@@ -176,7 +176,7 @@ pub(super) async fn append(
     let broker = server.broker.clone();
     let appended = server.detach(async move {
         let (batch, named_in_body) = format.decode(body, &mut share).await?;
-        broker.append(&topic, Append { batch, producer: producer.or(named_in_body), idempotency_key }).await
+        broker.append(&topic, Append { batch, producer: producer.or(named_in_body), idempotency_key, step: None }).await
     });
     Ok(Json(appended.await?.into()))
 }

@@ -34,7 +34,7 @@ use crate::websocket;
 
 pub(crate) type Shared = State<Arc<Server>>;
 
-pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
+pub(crate) fn router(server: Arc<Server>, others: Router) -> io::Result<Router> {
     let (router, description) = OpenApiRouter::with_openapi(openapi::outline())
         .routes(routes!(service::index))
         .routes(routes!(service::health))
@@ -63,6 +63,7 @@ pub(crate) fn router(server: Arc<Server>) -> io::Result<Router> {
         .split_for_parts();
     Ok(router
         .nest("/iceberg", iceberg::router())
+        .merge(others.with_state(()))
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(Extension(openapi::Document::of(&description)?))

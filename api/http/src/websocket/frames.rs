@@ -109,6 +109,7 @@ pub(super) fn parse(text: &[u8], id: &mut Id) -> Result<Request> {
         Some("append") => {
             let Rest(AppendFrame { records, producer, idempotency_key }) = json::object(text)?;
             Ok(Request::Append(Append {
+                step: None,
                 batch: records.0?,
                 producer: producer.map(|producer| producer.0.into()),
                 idempotency_key,

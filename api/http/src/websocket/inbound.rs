@@ -119,7 +119,7 @@ impl Inbound<'_> {
         let (producer, idempotency_key) = frames::parse_metadata(body.schema(), id)?;
         share.grow_to(bytes).await?;
         let batch = body.decode(&mut share).await?;
-        self.submit(Append { batch, producer, idempotency_key }, share).await
+        self.submit(Append { batch, producer, idempotency_key, step: None }, share).await
     }
 
     async fn submit(&self, append: Append, share: Share) -> Result<Outcome> {

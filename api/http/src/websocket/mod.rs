@@ -32,7 +32,7 @@ const BUFFER_BYTES: usize = 16 * limits::KIB;
 enum Source {
     None,
     Topic(Cursor),
-    Subscription(Session),
+    Subscription(Box<Session>),
 }
 
 /// What a client has asked for.
@@ -66,7 +66,7 @@ impl Connection {
             Source::Topic(cursor) => (Feed::Reader(Box::new(Reader { cursor, credit, sent: 0, frames })), None),
             Source::Subscription(session) => {
                 let (outbox, deliveries) = mpsc::channel(1);
-                let consumer = Consumer { session, credit, frames, outbox, settling: TaskTracker::new() };
+                let consumer = Consumer { session: *session, credit, frames, outbox, settling: TaskTracker::new() };
                 (Feed::Consumer(deliveries), Some(consumer))
             }
         };

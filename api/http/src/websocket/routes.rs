@@ -90,7 +90,7 @@ pub(crate) async fn websocket(
             let (consumer, window) = consumer_and_window(params.consumer, params.window)?;
             let settings = SubscriptionSettings { kind: params.kind.map(Into::into), ..Default::default() };
             subscription.configure(&SubscriptionChange { mode: ChangeMode::Ensure, settings, from }).await?;
-            Source::Subscription(server.unless_stopping(subscription.connect(&consumer, window)).await?)
+            Source::Subscription(Box::new(server.unless_stopping(subscription.connect(&consumer, window)).await?))
         }
         (None, Some(from)) => {
             Source::Topic(server.unless_stopping(server.broker.resume(&topic, from, None, params.incarnation)).await?)
@@ -136,7 +136,7 @@ pub(crate) async fn websocket_of_namespace(
 ) -> Answer {
     let upgrade = checked(upgrade, &headers)?;
     let (consumer, window) = consumer_and_window(params.consumer, params.window)?;
-    let source = Source::Subscription(server.unless_stopping(subscription.connect(&consumer, window)).await?);
+    let source = Source::Subscription(Box::new(server.unless_stopping(subscription.connect(&consumer, window)).await?));
     let (credit, frames) = (params.credit.unwrap_or(DEFAULT_CREDIT), RecordFrames::new(params.encoding, params.format));
     Ok(Connection { topic: None, source, credit, frames }.accept(server, upgrade))
 }

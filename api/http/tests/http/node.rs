@@ -63,6 +63,7 @@ impl Node {
             broker: standalone.broker(),
             sql: Arc::new(Engine(engine)),
             registry: Registry::with_prefix("esker"),
+            other_routes: <_>::default(),
         };
         let serving = tokio::spawn(esker_http::serve(listener, api, shutdown.clone()));
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();

@@ -51,11 +51,13 @@ impl PhysicalOptimizerRule for SpillJoins {
     }
 }
 
+type Building = Shared<BoxFuture<'static, Result<CommonBuild, Arc<DataFusionError>>>>;
+
 struct SpillingJoinExec {
     /// Never runs itself: it is the pattern for the joins that do.
     join: Arc<HashJoinExec>,
     /// When all partitions probe one build side.
-    common: OnceLock<Shared<BoxFuture<'static, Result<CommonBuild, Arc<DataFusionError>>>>>,
+    common: OnceLock<Building>,
     metrics: ExecutionPlanMetricsSet,
 }
 

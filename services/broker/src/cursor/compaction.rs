@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use esker_cold::CpuPool;
-use esker_types::{Batch, Error, Result};
+use esker_types::{Batch, Bundling, Error, Result};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use roaring::RoaringTreemap;
@@ -26,6 +26,13 @@ fn same_key(a: &Entry, b: &Entry) -> bool {
     a[..16] == b[..16]
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Tombstones {
+    pub are_kept: bool,
+    /// Whether an empty value is one too.
+    pub may_be_empty: bool,
+}
+
 pub(crate) struct Compactions {
     pool: CpuPool,
     directory: PathBuf,
@@ -36,8 +43,10 @@ pub(crate) struct Compactions {
 struct Pass {
     /// Random, so that no producer can choose keys that collide.
     seed: u64,
-    keeps_tombstones: bool,
+    tombstones: Tombstones,
     survivors: RoaringTreemap,
+    /// Records that survive if the next one does.
+    parts: RoaringTreemap,
     entries: Vec<Entry>,
     entries_in_memory: usize,
     directory: PathBuf,
@@ -60,12 +69,13 @@ impl Compactions {
     pub(super) async fn survivors(
         &self,
         mut batches: BoxStream<'static, Result<Batch>>,
-        keeps_tombstones: bool,
+        tombstones: Tombstones,
     ) -> Result<RoaringTreemap> {
         let _place = self.places.acquire().await;
         let mut pass = Pass {
             seed: rand::random(),
-            keeps_tombstones,
+            tombstones,
+            parts: RoaringTreemap::new(),
             survivors: RoaringTreemap::new(),
             entries: Vec::new(),
             entries_in_memory: self.entries_in_memory,
@@ -87,10 +97,14 @@ impl Pass {
                 self.survivors.insert(stored.offset.0);
                 continue;
             };
+            if Bundling::of(&stored.record).is_part {
+                self.parts.insert(stored.offset.0);
+                continue;
+            }
+            let is_tombstone = stored.record.value.is_none_or(|value| self.tombstones.may_be_empty && value.is_empty());
             let mut entry = [0; ENTRY_BYTES];
             entry[..16].copy_from_slice(&twox_hash::XxHash3_128::oneshot_with_seed(self.seed, key).to_be_bytes());
-            entry[16..]
-                .copy_from_slice(&(!(stored.offset.0 << 1 | u64::from(stored.record.value.is_none()))).to_be_bytes());
+            entry[16..].copy_from_slice(&(!(stored.offset.0 << 1 | u64::from(is_tombstone))).to_be_bytes());
             self.entries.push(entry);
             if self.entries.len() >= self.entries_in_memory {
                 self.sort();
@@ -132,8 +146,13 @@ impl Pass {
             heads.extend(runs[index].next(self.spill.as_ref())?.map(|entry| Reverse((entry, index))));
             let record = !u64::from_be_bytes(std::array::from_fn(|byte| entry[16 + byte]));
             let is_latest = previous.replace(entry).is_none_or(|previous| !same_key(&previous, &entry));
-            if is_latest && (self.keeps_tombstones || record & 1 == 0) {
+            if is_latest && (self.tombstones.are_kept || record & 1 == 0) {
                 self.survivors.insert(record >> 1);
+            }
+        }
+        for part in self.parts.iter().rev() {
+            if self.survivors.contains(part + 1) {
+                self.survivors.insert(part);
             }
         }
         Ok(self.survivors)

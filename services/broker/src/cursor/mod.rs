@@ -16,7 +16,7 @@ pub(crate) use self::compaction::Compactions;
 use self::interleaved::Interleaved;
 use self::single::Single;
 pub(crate) use self::topic_reader::TopicReader;
-pub use self::view::View;
+pub use self::view::{Survivors, View};
 use crate::Broker;
 use crate::shard::is_partitioned;
 

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use bytes::Bytes;
 use esker_cold::keys::KeyQuery;
-use esker_types::{Batch, Offset, Result};
+use esker_types::{Batch, Offset, Position, Result, TopicName};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 
 use super::TopicReader;
+use super::compaction::Tombstones;
+use crate::{Broker, calls};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum View {
@@ -23,6 +25,36 @@ pub enum View {
     /// Of the records that exist when the cursor opens, each key's latest and those without a key; then all new ones.
     /// A read from the topic's start leaves out tombstones, as its reader has no earlier value to forget.
     Compacted,
+}
+
+/// What compaction leaves of a topic, for an adapter that does its own reading.
+pub struct Survivors {
+    offsets: RoaringTreemap,
+    /// The topic's end at the time. Every record from there on counts.
+    pub horizon: Offset,
+}
+
+impl Survivors {
+    pub fn contains(&self, offset: Offset) -> bool {
+        offset >= self.horizon || self.offsets.contains(offset.0)
+    }
+
+    /// The last below the horizon.
+    pub fn last(&self) -> Option<Offset> {
+        self.offsets.max().map(Offset)
+    }
+}
+
+impl Broker {
+    /// As [`View::Compacted`] on a topic that is not partitioned, except that an empty value is a tombstone too.
+    pub async fn survivors(&self, name: &TopicName, from: Offset) -> Result<Survivors> {
+        let call = calls::Resolve { name: name.clone(), topic: None, position: Position::Latest };
+        let topic = self.router.call(name.slot(), call).await?;
+        let (reader, horizon) = (TopicReader::new(self, name, topic.topic, topic.end_offset), topic.end_offset);
+        let tombstones = Tombstones { are_kept: from > topic.start_offset, may_be_empty: true };
+        let records = reader.stream(from.clamp(topic.start_offset, horizon)..horizon);
+        Ok(Survivors { offsets: self.context.compactions.survivors(records, tombstones).await?, horizon })
+    }
 }
 
 /// A view of one topic or partition, as it is being read.
@@ -48,7 +80,7 @@ impl Selection {
         Ok(match self {
             Self::Key { key, from_version } => {
                 if offsets.start >= reader.known_end() {
-                    reader.resolve(esker_types::Position::Latest).await?;
+                    reader.resolve(Position::Latest).await?;
                 }
                 let end = offsets.end.min(reader.known_end()).max(offsets.start);
                 let (key, offsets) = (key.clone(), offsets.start..end);
@@ -71,7 +103,8 @@ fn compacted(
     /// Reading on past this many unwanted records costs about as much as starting anew.
     const REACH: u64 = 65_536;
     try_stream! {
-        let find = || reader.context().compactions.survivors(reader.stream(offsets.clone()), keeps_tombstones);
+        let tombstones = Tombstones { are_kept: keeps_tombstones, may_be_empty: false };
+        let find = || reader.context().compactions.survivors(reader.stream(offsets.clone()), tombstones);
         let survivors = survivors.get_or_try_init(find).await?;
         let first_from = |offset: Offset| survivors.select(offset.0.checked_sub(1).map_or(0, |last| survivors.rank(last)));
         let mut next = first_from(offsets.start);

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use esker_cold::Bucket;
 use esker_metadata::{ClusterRecord, Metadata};
+use esker_types::tenancy::Tenancy;
 use esker_types::{ClusterId, Error, Result, ShardId, Slot};
 use futures::TryStreamExt;
 use object_store::{ObjectStoreExt, PutMode};
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 const MANIFEST: &str = "esker.json";
 const SHARD_MAPS: &str = "shards/maps";
+const TENANCIES: &str = "shards/tenancy";
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,9 +91,27 @@ pub(crate) async fn record_shards(metadata: &Metadata, bucket: &Bucket) -> Resul
 
 /// `None` if no shard was ever opened.
 pub(super) async fn latest_shard_map(bucket: &Bucket) -> Result<Option<ShardMap>> {
-    let maps: Result<Vec<_>, _> =
-        bucket.store().list(Some(&SHARD_MAPS.into())).map_ok(|map| map.location).try_collect().await;
-    match maps.map_err(|error| bucket_error(bucket, SHARD_MAPS, error))?.into_iter().max() {
+    latest(bucket, SHARD_MAPS).await
+}
+
+/// Named by its serial, so that a slow writer cannot replace a newer one.
+pub(crate) async fn record_tenancy(bucket: &Bucket, tenancy: &Tenancy) -> Result<()> {
+    let path = |serial: u64| format!("{TENANCIES}/{serial:020}.json");
+    write(bucket, &path(tenancy.serial), tenancy, PutMode::Overwrite).await?;
+    if let Some(replaced) = tenancy.serial.checked_sub(1) {
+        // One that stays does no harm.
+        let _ = bucket.store().delete(&path(replaced).into()).await;
+    }
+    Ok(())
+}
+
+pub(super) async fn latest_tenancy(bucket: &Bucket) -> Result<Option<Tenancy>> {
+    latest(bucket, TENANCIES).await
+}
+
+async fn latest<T: DeserializeOwned>(bucket: &Bucket, folder: &str) -> Result<Option<T>> {
+    let all: Result<Vec<_>, _> = bucket.store().list(Some(&folder.into())).map_ok(|it| it.location).try_collect().await;
+    match all.map_err(|error| bucket_error(bucket, folder, error))?.into_iter().max() {
         Some(latest) => read(bucket, latest.as_ref()).await,
         None => Ok(None),
     }

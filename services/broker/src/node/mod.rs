@@ -28,6 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::config::{Joining, NodeConfig};
 use self::data_dir::DataDir;
 use self::joining::{CheckedOffloader, Joiner};
+pub(crate) use self::manifest::record_tenancy;
 pub use self::restore::{RestoreTarget, RestoredTopic, restore};
 use crate::checkpoint::Checkpoints;
 use crate::cluster::{self, Membership, Placement, Registration};

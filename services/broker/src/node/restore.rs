@@ -84,6 +84,9 @@ pub async fn restore(
         checkpoint.close().await;
         shards.push(restored?);
     }
+    if let Some(recorded) = manifest::latest_tenancy(bucket).await? {
+        metadata.change_tenancy(|tenancy| tenancy.clone_from(&recorded)).await?;
+    }
     metadata.create_cluster(&cluster, &shards).await?;
     match metadata.view().await? {
         Some(view) if view.cluster.id == cluster.id => Ok(()),

@@ -65,6 +65,7 @@ impl Answers<TopicInfo> {
             id: head.topic.id,
             created: head.created,
             config: head.config,
+            inherited: partitions.first().map_or(head.inherited, |info| info.inherited),
             incarnation: partitions.first().map_or(0, |info| info.incarnation),
             start_offset: Offset(sum(|info| info.start_offset.0)),
             end_offset: Offset(sum(|info| info.end_offset.0)),

@@ -15,6 +15,7 @@ use crate::router::Router;
 use crate::shard::{Registered, Registration, missing, no_schema};
 use crate::state::partition_rows::TopicKind;
 use crate::state::rows::TopicRef;
+use crate::state::schema_rows::Registry;
 use crate::{Broker, calls};
 
 /// How often a request starts again because another has changed the versions under it.
@@ -56,20 +57,36 @@ impl Broker {
         let hash = twox_hash::XxHash3_128::oneshot(schema.canonical());
         for _ in 0..ATTEMPTS {
             let seen = self.router.own_registry(topic).await?;
-            let present = seen.as_ref().map(|seen| seen.registry.compatibility);
-            let compatibility = compatibility.or(present).unwrap_or_default();
+            let own_rule = compatibility.or(seen.as_ref().and_then(|seen| seen.registry.compatibility));
+            let compatibility = self.rule(topic, own_rule);
             if let Some(seen) = seen.as_ref().filter(|seen| seen.registry.versions.iter().all(|held| held.1 != hash))
                 && !self.check_against(seen, &schema, compatibility).await?
             {
                 continue;
             }
-            let new = Registration { seen, definition: definition.clone(), hash, compatibility };
+            let new = Registration { seen, definition: definition.clone(), hash, compatibility: own_rule };
             let added = self.router.call(topic.slot(), calls::RegisterSchema { name: topic.clone(), new }).await?;
             if let Some(SchemaSummary { version, created, .. }) = added {
                 return Ok(SchemaVersion { version, created, definition, compatibility });
             }
         }
         Err(contended(topic))
+    }
+
+    fn rule(&self, topic: &TopicName, own: Option<Compatibility>) -> Compatibility {
+        own.or(self.policies(&topic.namespace()).compatibility).unwrap_or_default()
+    }
+
+    /// Refuses a consumer's schema unless it is one of the topic's versions, or can read the latest. `false` if the
+    /// topic has no schema.
+    pub async fn check_reader_schema(&self, topic: &TopicName, definition: SchemaDefinition) -> Result<bool> {
+        let schema = Arc::new(self.context.validator.compute(move || Schema::parse(&definition)).await?);
+        let (seen, hash) = (self.router.registry(topic).await?, twox_hash::XxHash3_128::oneshot(schema.canonical()));
+        let Registry { versions, compatibility, .. } = &seen.registry;
+        if versions.iter().any(|held| held.1 == hash) || self.rule(topic, *compatibility) == Compatibility::None {
+            return Ok(!versions.is_empty());
+        }
+        Ok(self.check_against(&seen, &schema, Compatibility::Backward).await? && !versions.is_empty())
     }
 
     /// `false` if the versions were deleted meanwhile.
@@ -93,7 +110,7 @@ impl Broker {
         let found = registry.versions.iter().rfind(|(held, _)| version.is_none_or(|wanted| wanted == held.version));
         let SchemaSummary { version, created, .. } = found.ok_or_else(absent)?.0;
         let definition = self.router.definition(home, version).await?.ok_or_else(absent)?;
-        Ok(SchemaVersion { version, created, definition, compatibility: registry.compatibility })
+        Ok(SchemaVersion { version, created, definition, compatibility: self.rule(topic, registry.compatibility) })
     }
 
     /// Oldest first.

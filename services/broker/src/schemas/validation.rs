@@ -1,5 +1,6 @@
-//! Checks records against their topic's latest schema, once the shard has said that the topic asks for it.
+//! Checks records against their topic's schema, once the shard has said that the topic asks for it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::{ATTEMPTS, contended};
 use crate::router::Router;
+use crate::state::rows::TopicRef;
 
 /// Up to here a request is checked where it is, as handing it to a thread would cost more.
 const INLINE_BYTES: usize = 4 * limits::KIB;
@@ -35,16 +37,21 @@ pub(super) fn load(definition: &SchemaDefinition, version: u32) -> Result<Schema
         .map_err(|error| Error::internal(format!("schema version {version} cannot be loaded: {error}")))
 }
 
+/// The latest version, and those that records say they were written under.
+type Versions = BTreeMap<u64, Arc<Schema>>;
+
 /// Adds the records to those that have `passed`. Until it is stored, a record's offset is its index in the request.
-fn check(schema: &Schema, version: u32, records: &Batch, mut passed: BatchBuilder) -> Result<BatchBuilder> {
+fn check(versions: &Versions, records: &Batch, mut passed: BatchBuilder) -> Result<BatchBuilder> {
     for stored in records {
+        let own = stored.record.schema_version.and_then(|version| versions.get_key_value(&version));
+        let (&version, schema) = own.or(versions.last_key_value()).ok_or_else(|| Error::internal("no schema"))?;
         let checked = stored.record.value.map_or(Ok(()), |value| schema.validate(value));
         checked.map_err(|error| {
             let number = stored.offset.0 + 1;
             let error = error.at(format!("record {number} does not fit schema version {version}"));
-            error.with("record", number).with("version", u64::from(version))
+            error.with("record", number).with("version", version)
         })?;
-        passed.push_copy(&Record { schema_version: stored.record.value.map(|_| version.into()), ..stored.record });
+        passed.push_copy(&Record { schema_version: stored.record.value.map(|_| version), ..stored.record });
     }
     Ok(passed)
 }
@@ -74,43 +81,51 @@ impl Validator {
         else {
             return Ok(records.clone());
         };
-        let latest = self.latest(router, name).await.map_err(|error| match error.code {
+        let stamps = records.iter().filter_map(|stored| stored.record.schema_version).collect();
+        let versions = self.versions(router, name, &stamps).await.map_err(|error| match error.code {
             ErrorCode::OutcomeUnknown => {
                 Error::unavailable(format!("nothing was stored: no answer on {name}'s schema"))
             }
             _ => error,
         });
-        let Some((version, schema)) = latest? else {
+        let versions = Arc::new(versions?);
+        if versions.is_empty() {
             let message = format!("{name} validates its records, but has no schema; set one, or turn validate off");
             return Err(Error::new(ErrorCode::SchemaViolation, message).with("record", first.0 + 1));
-        };
+        }
         let mut passed = BatchBuilder::with_capacity(records.byte_len() + STAMP_BYTES * records.len());
         if records.len() <= INLINE_RECORDS && records.byte_len() <= INLINE_BYTES {
-            return check(&schema, version, records, passed).map(BatchBuilder::finish);
+            return check(&versions, records, passed).map(BatchBuilder::finish);
         }
         for turn in records.clone().chunks(TURN_RECORDS, TURN_BYTES) {
-            let schema = schema.clone();
-            passed = self.compute(move || check(&schema, version, &turn, passed)).await?;
+            let versions = versions.clone();
+            passed = self.compute(move || check(&versions, &turn, passed)).await?;
         }
         Ok(passed.finish())
     }
 
-    async fn latest(&self, router: &Router, name: &TopicName) -> Result<Option<(u32, Arc<Schema>)>> {
-        for _ in 0..ATTEMPTS {
-            let found = router.registry(name).await?;
-            let Some(version) = found.registry.versions.last().map(|(latest, _)| latest.version) else {
-                return Ok(None);
-            };
-            let key = (found.topic.id, version);
-            if let Some(schema) = self.parsed.lock().get(&key) {
-                return Ok(Some((version, schema.clone())));
+    async fn versions(&self, router: &Router, name: &TopicName, stamps: &BTreeSet<u64>) -> Result<Versions> {
+        'attempts: for _ in 0..ATTEMPTS {
+            let (found, mut versions) = (router.registry(name).await?, Versions::new());
+            for version in found.registry.versions.iter().rev().map(|(summary, _)| summary.version) {
+                if versions.is_empty() || stamps.contains(&version.into()) {
+                    let Some(schema) = self.version(router, found.topic, version).await? else { continue 'attempts };
+                    versions.insert(version.into(), schema);
+                }
             }
-            if let Some(definition) = router.definition(found.topic, version).await? {
-                let schema = Arc::new(self.compute(move || load(&definition, version)).await?);
-                self.parsed.lock().put(key, schema.clone());
-                return Ok(Some((version, schema)));
-            }
+            return Ok(versions);
         }
         Err(contended(name))
+    }
+
+    /// `None` if it has just been deleted.
+    async fn version(&self, router: &Router, topic: TopicRef, version: u32) -> Result<Option<Arc<Schema>>> {
+        if let Some(schema) = self.parsed.lock().get(&(topic.id, version)) {
+            return Ok(Some(schema.clone()));
+        }
+        let Some(definition) = router.definition(topic, version).await? else { return Ok(None) };
+        let schema = Arc::new(self.compute(move || load(&definition, version)).await?);
+        self.parsed.lock().put((topic.id, version), schema.clone());
+        Ok(Some(schema))
     }
 }

@@ -1,5 +1,6 @@
 //! Gives records their offsets, and recognises retries.
 
+use esker_types::writer::WriterStep;
 use esker_types::{Appended, Batch, Error, ErrorCode, IdempotencyKey, Offset, Producer, Result, TopicName, limits};
 
 use super::Shard;
@@ -30,13 +31,14 @@ pub(crate) struct PreparedAppend {
     count: u64,
     bytes: u64,
     producer: Option<Producer>,
+    step: Option<WriterStep>,
     /// With the fingerprint of the records.
     idempotency: Option<(IdempotencyKey, u64)>,
 }
 
 impl PreparedAppend {
     pub(crate) fn new(append: Append) -> Result<Self> {
-        let Append { batch, producer, idempotency_key } = append;
+        let Append { batch, producer, idempotency_key, step } = append;
         if batch.is_empty() {
             return Err(no_records());
         }
@@ -45,7 +47,16 @@ impl PreparedAppend {
         }
         let (count, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
-        Ok(Self { pieces: in_pieces(batch.clone()), batch, count, bytes, producer, idempotency, validated: false })
+        Ok(Self {
+            pieces: in_pieces(batch.clone()),
+            batch,
+            count,
+            bytes,
+            producer,
+            idempotency,
+            step,
+            validated: false,
+        })
     }
 
     /// `stamped` has the same records with their schema version. The fingerprint stays that of the request, so that
@@ -60,7 +71,7 @@ impl PreparedAppend {
         let existing = draft.get(&TopicHead::key(name))?;
         // A new topic has a new id, so none of its other rows can exist.
         let is_new = existing.is_none();
-        let head = existing.unwrap_or_else(|| TopicHead::create(name, now));
+        let head = existing.unwrap_or_else(|| draft.new_head(name));
         if let TopicKind::Parent(_) = head.kind {
             return Err(partitioned(name).into());
         }
@@ -70,6 +81,14 @@ impl PreparedAppend {
             && let Some(first) = draft.get(&head.topic.idempotent(key))?.filter(|first| first.expires > now)
         {
             return Ok(repeated(key, first, *fingerprint)?);
+        }
+
+        if let Some(step) = &self.step {
+            // The id of a topic that this would create is random, so no row of it could ever be loaded.
+            if is_new {
+                return Err(super::missing(name).into());
+            }
+            draft.take_step(&head, step)?;
         }
 
         let mut answer = Appended { first_offset: Some(head.end_offset), count: self.count, ..Appended::default() };

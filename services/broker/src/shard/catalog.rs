@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use esker_types::{
-    ConfigChange, Error, Namespace, Offset, ProducerName, Result, TopicId, TopicInfo, TopicName, TopicPage,
+    ConfigChange, Error, Namespace, Offset, ProducerName, Result, TopicConfig, TopicId, TopicInfo, TopicName, TopicPage,
 };
 use tokio::time::Instant;
 
@@ -69,6 +69,7 @@ impl Shard {
             id,
             created: head.created,
             config: head.config,
+            inherited: self.context.lifetime_of(name),
             incarnation: self.context.incarnation,
             start_offset: start,
             end_offset: head.end_offset,
@@ -90,7 +91,7 @@ impl Shard {
                 (Some(head), _) => head,
                 (None, ConfigChange::Merge(_)) => return Err(missing(name).into()),
                 (None, _) if wants_partitions => return Err(partitioned(name).into()),
-                (None, _) => TopicHead::create(name, now),
+                (None, _) => draft.new_head(name),
             };
             let config = change.applied_to(&head.config)?;
             head.check_key_versions_kept(name, &config)?;
@@ -98,6 +99,18 @@ impl Shard {
         })
         .await?;
         self.describe(name).await
+    }
+
+    /// `false` if the name is taken.
+    pub(crate) async fn create(&self, name: &TopicName, config: &TopicConfig) -> Result<bool> {
+        self.decide(|draft| {
+            let is_free = draft.get(&TopicHead::key(name))?.is_none();
+            if is_free {
+                draft.reconfigure(name, draft.new_head(name), config.clone(), draft.now())?;
+            }
+            Ok(is_free)
+        })
+        .await
     }
 
     /// Without `family`, deletes a plain topic. With it, the parent of that id or one of its partitions.

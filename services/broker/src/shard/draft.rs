@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::entry::{Header, RunHeader};
 use super::memory::ShardMemory;
 use super::{Shard, moving};
+use crate::context::Context;
 use crate::state::layers::{LoadTicket, View};
 use crate::state::row::{Change, Key, Row};
 
@@ -79,6 +80,10 @@ impl Draft<'_> {
             Ok(value.as_deref().map(R::decode).transpose()?)
         };
         keys.iter().map(row).collect()
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.memory.context
     }
 
     pub(super) fn incarnation(&self) -> u64 {

@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Shard;
 use super::draft::{Draft, Step};
 use crate::Broker;
+use crate::state::partition_rows::TopicKind;
 use crate::state::row::Row;
 use crate::state::rows::{Expiry, TopicHead, TopicRef};
 
@@ -26,11 +27,11 @@ const TOPICS_AT_ONCE: usize = 32;
 
 /// When the topic's newest record may call for a look.
 fn due_after_append(head: &TopicHead, now: Timestamp) -> Option<Timestamp> {
-    let TopicConfig { retention, backlog_quota, .. } = &head.config;
+    let config @ TopicConfig { retention, backlog_quota, .. } = &head.effective();
     if retention.max_bytes().is_some() || backlog_quota.enforced_by() == Some(QuotaPolicy::Skip) {
         return Some(now.plus(PACE));
     }
-    let age = retention.max_age().into_iter().chain(head.config.time_to_live()).min()?;
+    let age = retention.max_age().into_iter().chain(config.time_to_live()).min()?;
     Some(head.last_publish_time.plus(age))
 }
 
@@ -61,7 +62,7 @@ impl NextLook<'_> {
 }
 
 impl Draft<'_> {
-    /// Gives the head to the log, with new settings.
+    /// Gives the head to the log, with new settings and its namespace's present policies.
     pub(super) fn reconfigure(
         &mut self,
         name: &TopicName,
@@ -69,13 +70,16 @@ impl Draft<'_> {
         config: TopicConfig,
         now: Timestamp,
     ) -> Step<()> {
-        if config != head.config {
+        let before = head.effective();
+        (head.config, head.inherited) = (config, self.context().lifetime_of(name));
+        let config = head.effective();
+        if config != before && !matches!(head.kind, TopicKind::Parent(_)) {
             let has_work =
                 config.watches_backlogs() || (!config.retention.is_forever() && head.start_offset < head.end_offset);
             head.backlogs.upset();
             self.schedule_expiry(name, &mut head, has_work.then_some(now))?;
         }
-        self.change(TopicHead::key(name).put(&TopicHead { config, ..head })?);
+        self.change(TopicHead::key(name).put(&head)?);
         Ok(())
     }
 
@@ -145,9 +149,14 @@ impl Shard {
         let (name, key) = (&expiry.name, TopicHead::key(&expiry.name));
         let is_current = |head: &TopicHead| head.topic == expiry.topic && head.expiry_due == Some(expiry.due);
         let Some(seen) = self.look_up(name).await?.filter(is_current) else { return Ok(()) };
+        // Nothing is removed under a policy that has been replaced.
+        if seen.inherited != self.context.lifetime_of(name) {
+            return self.inherit(name).await;
+        }
+        let config = seen.effective();
         let mut next = NextLook { name, now: self.context.now(), due: None };
         let enrolled = seen.backlogs.enrolled
-            || (seen.config.watches_backlogs()
+            || (config.watches_backlogs()
                 && next.unless_failed(broker.enrol_newcomer(name, seen.kind).await).is_some());
         let trimmed = next.unless_failed(self.trim_backlogs(name, &seen).await);
         next.by(trimmed.flatten());
@@ -155,15 +164,17 @@ impl Shard {
         next.by(oldest);
         // Kept until the new start is durable.
         let mut acknowledged = None;
-        if enrolled && seen.config.retention.removes_acknowledged() {
+        if enrolled && config.retention.follows_acks() {
             acknowledged = next.unless_failed(self.acknowledged(name, &seen).await).flatten();
-            match &acknowledged {
-                Some(acknowledged) => start = start.max(acknowledged.below),
-                None => next.by(Some(next.now)),
-            }
+            next.by(acknowledged.is_none().then_some(next.now));
+        }
+        let floor = acknowledged.as_ref().map_or(Some(seen.start_offset), |acknowledged| acknowledged.below);
+        if let Some(floor) = floor.filter(|_| config.retention.follows_acks()) {
+            start = if config.retention.keeps_backlog() { start.min(floor) } else { start };
+            start = if config.retention.removes_acknowledged() { start.max(floor) } else { start };
         }
         let decided = self.decide(|draft| {
-            let unchanged = |head: &TopicHead| is_current(head) && head.config == seen.config;
+            let unchanged = |head: &TopicHead| is_current(head) && head.effective() == config;
             let Some(mut head) = draft.get(&key)?.filter(unchanged) else { return Ok(()) };
             let now = self.context.now();
             // An append or a subscription's change that came meanwhile found this row, and relies on it.
@@ -180,7 +191,7 @@ impl Shard {
 
     /// The first offset to keep, and when its record will be too old.
     async fn retained_from(&self, name: &TopicName, head: &TopicHead) -> Result<(Offset, Option<Timestamp>)> {
-        let (retention, mut start) = (head.config.retention, head.start_offset);
+        let (retention, mut start) = (head.effective().retention, head.start_offset);
         if let Some(bytes) = retention.max_bytes() {
             start = start.max(self.start_for_size(head.topic, bytes).await?);
         }

@@ -4,6 +4,7 @@
 //! they are acknowledged, and the tiering tasks move sealed segments to the bucket.
 
 mod append;
+mod bookmarks;
 mod bounds;
 mod catalog;
 mod draft;
@@ -12,6 +13,7 @@ mod erase;
 mod expiry;
 mod fetch;
 mod fetch_key;
+mod inheritance;
 mod load;
 mod log_driver;
 mod memory;
@@ -29,6 +31,7 @@ mod subscriptions;
 mod takeover;
 mod versions;
 mod writer;
+mod writers;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock, Weak};
@@ -54,6 +57,7 @@ pub(crate) use self::subscriptions::{
 };
 pub(crate) use self::takeover::take_over;
 pub(crate) use self::versions::{check_versioned, no_key_versions};
+pub use self::writers::WRITER_HEARTBEAT;
 use crate::checkpoint::Checkpoint;
 use crate::context::Context;
 use crate::router::Router;
@@ -72,6 +76,7 @@ pub(crate) struct Shard {
     /// The way to other shards while this one runs. Weak, since the routes lead back here.
     pub router: OnceLock<Weak<Router>>,
     subscriptions: Subscriptions,
+    writers: writers::Writers,
     /// Wakes the writer: there is something to log, seal or trim.
     pub writer_wakeup: Notify,
     exit_requested: Notify,

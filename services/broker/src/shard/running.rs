@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::expiry::expire_continually;
+use super::inheritance::inherit_continually;
 use super::log_driver::LogDriver;
 use super::repair::repair_continually;
 use super::subscriptions::{measure_continually, serve_subscriptions};
@@ -68,6 +69,7 @@ impl RunningShard {
             AbortOnDropHandle::new(tokio::spawn(tiering::offload_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(tiering::maintain_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(expire_continually(shard.clone(), broker.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(inherit_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(measure_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(repair_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(serve_subscriptions(shard.clone(), broker))),

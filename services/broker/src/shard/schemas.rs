@@ -43,7 +43,7 @@ pub(crate) struct Registration {
     pub seen: Option<Registered>,
     pub definition: SchemaDefinition,
     pub hash: u128,
-    pub compatibility: Compatibility,
+    pub compatibility: Option<Compatibility>,
 }
 
 fn check_owns_schema(name: &TopicName, head: &TopicHead) -> Result<()> {
@@ -100,7 +100,7 @@ impl Shard {
                     (head.topic, draft.get(&head.topic.registry())?.unwrap_or_default())
                 }
                 None => {
-                    let head = TopicHead::create(name, created);
+                    let head = draft.new_head(name);
                     draft.change(TopicHead::key(name).put(&head)?);
                     (head.topic, Registry::default())
                 }

@@ -50,6 +50,7 @@ pub(crate) async fn take_over(context: &Arc<Context>, id: ShardId) -> Result<Opt
         tiering: Tiering::default(),
         router: <_>::default(),
         subscriptions: <_>::default(),
+        writers: <_>::default(),
         writer_wakeup: Notify::new(),
         exit_requested: Notify::new(),
         stopped: watch::Sender::new(None),

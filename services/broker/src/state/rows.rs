@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use esker_cold::{ColdRun, Columns};
+use esker_types::tenancy::Lifetime;
+use esker_types::writer::WriterProgress;
 use esker_types::{
     Epoch, IdempotencyKey, Namespace, Offset, ProducerName, Slot, Timestamp, TopicConfig, TopicId, TopicName,
 };
@@ -60,6 +62,14 @@ impl TopicRef {
         self.key(b"p", name.as_str().as_bytes())
     }
 
+    pub(crate) fn writer(self, name: &ProducerName) -> Key<WriterProgress> {
+        self.key(b"w", name.as_str().as_bytes())
+    }
+
+    pub(crate) fn parked(self, reader: u128) -> Key<Parked> {
+        self.key(b"m", &reader.to_be_bytes())
+    }
+
     pub(crate) fn idempotent(self, key: &IdempotencyKey) -> Key<IdempotentAnswer> {
         self.key(b"i", key.as_str().as_bytes())
     }
@@ -73,7 +83,9 @@ impl Row for ColdRun {}
 pub(crate) struct TopicHead {
     pub topic: TopicRef,
     pub created: Timestamp,
+    /// Its own settings. Retention and TTL go by [`TopicHead::effective`].
     pub config: TopicConfig,
+    pub inherited: Lifetime,
     pub kind: TopicKind,
     /// Records below it have expired. It only rises.
     pub start_offset: Offset,
@@ -83,6 +95,8 @@ pub(crate) struct TopicHead {
     pub expiry_due: Option<Timestamp>,
     pub backlogs: BacklogWatch,
     pub erasures: ErasureMark,
+    /// Rises each time that a writer gets the topic to itself.
+    pub writer_epoch: u64,
     /// Oldest first. Call [`TopicHead::enter`] before reading it, or moving the end.
     pub restores: Vec<Restore>,
 }
@@ -102,6 +116,7 @@ impl TopicHead {
             topic: TopicRef { slot: name.slot(), id: TopicId::random() },
             created: now,
             config: TopicConfig::default(),
+            inherited: Lifetime::default(),
             kind: TopicKind::Plain,
             start_offset: Offset(0),
             end_offset: Offset(0),
@@ -109,8 +124,13 @@ impl TopicHead {
             expiry_due: None,
             backlogs: BacklogWatch::default(),
             erasures: ErasureMark::default(),
+            writer_epoch: 0,
             restores: Vec::new(),
         }
+    }
+
+    pub(crate) fn effective(&self) -> TopicConfig {
+        self.inherited.under(&self.config)
     }
 
     /// A head that has taken no record since a restore still ends where that left it, so no restore has to visit it.
@@ -154,6 +174,17 @@ pub(crate) struct ProducerRow {
 }
 
 impl Row for ProducerRow {}
+
+impl Row for WriterProgress {}
+
+/// Where a reader goes on when it has reconnected.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Parked {
+    pub offset: Offset,
+    pub expires: Timestamp,
+}
+
+impl Row for Parked {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct IdempotentAnswer {

@@ -11,7 +11,8 @@ use super::rows::TopicRef;
 pub(crate) struct Registry {
     /// Outlasts the deletion of the versions, so that no number is used twice.
     pub last_version: u32,
-    pub compatibility: Compatibility,
+    /// `None` follows the namespace.
+    pub compatibility: Option<Compatibility>,
     /// Oldest first, each with a hash of its canonical form.
     pub versions: Vec<(SchemaSummary, u128)>,
     /// Versions that records may have been written under, oldest first, each with the time of its deletion. Their

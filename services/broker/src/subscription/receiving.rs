@@ -42,7 +42,7 @@ struct Gathered {
 
 impl Receiver {
     pub(super) fn new(subscription: &Subscription, name: &ConsumerName, session: Option<u64>, window: u64) -> Self {
-        let visitor = Visitor { name: name.clone(), session };
+        let visitor = Visitor { name: name.clone(), session, ranges: Vec::new() };
         Self { subscription: subscription.clone(), visitor, window, unconfirmed: Vec::new() }
     }
 
@@ -134,7 +134,7 @@ impl Receiver {
             self.unconfirmed.retain(|(_, other)| *other != ticket);
             return Ok(());
         }
-        gathered.records_left -= stamps.len();
+        gathered.records_left = gathered.records_left.saturating_sub(stamps.len());
         gathered.bytes_left = gathered.bytes_left.saturating_sub(size);
         let (topic, partition) = place.parent.clone().map_or((place.name.clone(), None), |(it, n)| (it, Some(n)));
         let issuer = Issuer { tag, era, source: place.source.clone() };

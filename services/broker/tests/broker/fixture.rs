@@ -9,7 +9,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use esker_broker::{Append, Broker, Node, NodeConfig};
+use esker_types::schema::{ForeignSchema, SchemaDefinition, SchemaType};
 use esker_types::subscription::{Ack, Backoff, Filter, Match, SubscriptionSettings, SubscriptionType};
+use esker_types::writer::{Access, Attachment, Writer, WriterProgress, WriterStep};
 use esker_types::{
     ColumnPolicy, ConfigChange, ErrorCode, Offset, Position, QuotaPolicy, Record, Retention, Timestamp, TopicConfig,
 };
@@ -21,9 +23,11 @@ use crate::backlogs::gauges::until_gauge;
 use crate::backlogs::quota::{hold_at, quota};
 use crate::backlogs::set;
 use crate::backlogs::ttl::ttl;
+use crate::retention::hours;
 use crate::schemas::{NUMBER, set as set_schema, validating, violator};
 use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, keyed as keyed_by, of_type, offsets};
 use crate::subscriptions::several_topics::{in_namespace, matching};
+use crate::tenancy::retain_all;
 use crate::versions::{by_producer, create, expecting};
 use crate::views::of_key;
 use crate::world::{drain, metric_of, name, numbered, records, sequenced, until};
@@ -123,10 +127,43 @@ async fn check_subscriptions_hours_later(directory: &Path) {
     node.close().await;
 }
 
+fn writer() -> Writer {
+    Writer { name: "w".parse().unwrap(), session: 1, access: Access::Fencing, epoch: None, is_anonymous: false }
+}
+
+fn progress() -> WriterProgress {
+    WriterProgress { appends: 1, note: vec![7] }
+}
+
+fn foreign_schema() -> SchemaDefinition {
+    let foreign = Some(ForeignSchema { kind: "other:INT".into(), form: vec![1] });
+    SchemaDefinition { foreign, ..SchemaDefinition::new(SchemaType::Bytes, "") }
+}
+
+async fn write_for_adapters(broker: &Broker) {
+    let topic = name("acme/eu/t");
+    retain_all(broker, "acme/eu", Retention { keep_backlog: Some(true), ..hours(100) }).await;
+    broker.attach(&topic, &writer()).await.unwrap();
+    let step = Some(WriterStep { name: writer().name, is_anonymous: false, epoch: 1, progress: progress() });
+    broker.append(&topic, Append { step, ..records(&["1"]) }).await.unwrap();
+    broker.park(&topic, "reader", Offset(1)).await.unwrap();
+    broker.set_schema(&topic, foreign_schema(), None).await.unwrap();
+}
+
+async fn check_for_adapters(broker: &Broker) {
+    let topic = name("acme/eu/t");
+    let retention = broker.describe(&topic).await.unwrap().inherited.retention;
+    assert_eq!(retention, Retention { keep_backlog: Some(true), ..hours(100) });
+    assert_eq!(broker.attach(&topic, &writer()).await.unwrap(), Attachment::Ready { epoch: 2, progress: progress() });
+    assert_eq!(broker.unpark(&topic, "reader").await.unwrap(), Some(Offset(1)));
+    assert_eq!(broker.schema(&topic, None).await.unwrap().definition, foreign_schema());
+}
+
 async fn write(directory: &Path) {
     let node = open(directory, WRITTEN_AT).await;
     let broker = node.broker();
     write_subscriptions(&broker).await;
+    write_for_adapters(&broker).await;
     broker.configure(&name("shared"), ConfigChange::Replace(untyped())).await.unwrap();
     broker.append(&name("shared"), keyed()).await.unwrap();
     broker.append(&name("both"), sequenced("p", 0, &[r#"{"tier":"cold"}"#])).await.unwrap();
@@ -162,6 +199,7 @@ async fn check(directory: &Path) {
     }
     // Only an index that cannot be read has a key read fall back on the cursor.
     assert!(metric_of(&node, "cold_read_bytes_total") < 1000);
+    check_for_adapters(&broker).await;
     assert_eq!(read("shared").await.unwrap(), ["keyed"]);
     assert_eq!(read("deleted").await.unwrap_err().code, ErrorCode::NotFound);
     assert_eq!(broker.describe(&name("shared")).await.unwrap().config, untyped());

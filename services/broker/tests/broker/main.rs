@@ -18,6 +18,7 @@ mod schemas;
 mod slow_topics;
 mod stores;
 mod subscriptions;
+mod tenancy;
 mod tiers;
 mod topics;
 mod versions;

@@ -24,7 +24,7 @@ pub fn numbered_by(producer: &str, sequences: Range<u64>) -> Append {
         batch.push(&Record { key, ..Record::of_value(value.as_bytes()) }).unwrap();
     }
     let producer = Some(Producer { name: producer.parse().unwrap(), sequence: sequences.start });
-    Append { batch: batch.finish(), producer, idempotency_key: None }
+    Append { batch: batch.finish(), producer, ..Append::default() }
 }
 
 pub fn with_key(key: &str, numbers: Range<u64>) -> Append {

@@ -6,7 +6,7 @@ use esker_types::{Detail, Error, ErrorCode, Position};
 use crate::partitions::partition;
 use crate::world::{BUCKET_URL, World, at, drain, name, numbered};
 
-async fn lose_disk_and_restore(world: &mut World) {
+pub async fn lose_disk_and_restore(world: &mut World) {
     world.cut_power().await;
     (world.disk, world.directory) = (SimDisk::new(8), tempfile::tempdir().unwrap());
     let bucket = Bucket::from_store(world.faults.clone(), BUCKET_URL);

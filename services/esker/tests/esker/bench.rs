@@ -56,6 +56,12 @@ async fn a_shared_subscription_gives_each_record_once_from_either_tier() {
 }
 
 #[tokio::test]
+async fn both_protocols_give_each_record_once() {
+    let report = bench(&TempDir::new().unwrap(), "--pulsar --size 200KB --record-size 100 --batch 100").await.unwrap();
+    assert_eq!([&report["consume"]["native"]["bytes"], &report["consume"]["pulsar"]["bytes"]], [200_000; 2]);
+}
+
+#[tokio::test]
 #[ignore = "needs etcd and minio"]
 async fn ack_gaps_and_delayed_records_survive_a_failover() {
     let words = "--queue-failover --gaps 3000 --delayed 70000 -- --shards 2";

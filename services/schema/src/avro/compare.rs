@@ -8,13 +8,15 @@ use crate::walk::{Checked, Fault, Walk, require};
 struct Resolution<'a> {
     reader: &'a AvroSchema,
     writer: &'a AvroSchema,
+    names_records: bool,
     /// Pairs that hold or are being compared. One that fails ends the whole comparison.
     seen: HashSet<(usize, usize)>,
 }
 
 impl AvroSchema {
-    pub(crate) fn reads(&self, writer: &Self, walk: &mut Walk) -> Checked {
-        Resolution { reader: self, writer, seen: HashSet::new() }.resolve(self.root, writer.root, walk)
+    /// Without `names_records`, a record's name counts only in choosing a branch of a union, as in Avro's Java library.
+    pub(crate) fn reads(&self, writer: &Self, names_records: bool, walk: &mut Walk) -> Checked {
+        Resolution { reader: self, writer, names_records, seen: HashSet::new() }.resolve(self.root, writer.root, walk)
     }
 }
 
@@ -60,6 +62,7 @@ impl Resolution<'_> {
                 let branch = fitting.min_by_key(|&&branch| types[branch].name != theirs.name);
                 self.resolve(*branch.ok_or_else(|| Fault::new(mismatch()))?, writer, walk)
             }
+            (Shape::Record(ours), Shape::Record(theirs)) if !self.names_records => self.fields(ours, theirs, walk),
             _ if !matches(ours, theirs) => Err(Fault::new(mismatch())),
             _ if ours.logical.as_ref().zip(theirs.logical.as_ref()).is_some_and(|(a, b)| a != b) => {
                 Err(Fault::new("the logical types differ, so the same number would mean something else"))

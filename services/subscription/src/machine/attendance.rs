@@ -10,8 +10,20 @@ impl Machine {
     /// Joins the consumer if it is new. It does not fall silent until the matching [`Self::end_request`].
     pub fn begin_request(&mut self, visitor: &Visitor) -> Result<ConsumerId> {
         let conflict = |message: String| Err(Error::new(ErrorCode::ConsumerConflict, message));
+        let is_known = self.consumers.named(&visitor.name).is_some_and(|(_, known)| known.visitor == *visitor);
+        if let Some(taken) = visitor.ranges.iter().find(|range| !is_known && self.queue.keys.is_pinned(range)) {
+            return conflict(format!("another consumer has keys from {} to {}", taken.start(), taken.end()));
+        }
         let id = match self.consumers.named(&visitor.name).map(|(id, known)| (id, known.visitor.session)) {
-            Some((id, session)) if session == visitor.session => id,
+            Some((id, _)) if is_known => id,
+            // Its ranges were not stored with what it holds.
+            Some((id, session)) if session == visitor.session => {
+                if let (true, Some(known)) = (self.is_keyed(), self.consumers.get_mut(id)) {
+                    self.queue.keys.remove_consumer(&std::mem::replace(&mut known.visitor, visitor.clone()));
+                    self.queue.keys.add_consumer(id, visitor);
+                }
+                id
+            }
             Some((_, session)) if session > visitor.session => {
                 return conflict(format!("another connection has the consumer name {:?}", visitor.name.as_str()));
             }
@@ -48,7 +60,7 @@ impl Machine {
     fn join(&mut self, visitor: &Visitor) -> ConsumerId {
         let id = self.consumers.add(visitor, self.now);
         if self.is_keyed() {
-            self.queue.keys.add_consumer(id, &visitor.name);
+            self.queue.keys.add_consumer(id, visitor);
         }
         id
     }
@@ -58,7 +70,7 @@ impl Machine {
         let Some(consumer) = self.consumers.get_mut(id).filter(|consumer| !consumer.retired) else { return };
         consumer.heard = self.now;
         if std::mem::take(&mut consumer.silent) && keyed {
-            self.queue.keys.add_consumer(id, &consumer.visitor.name);
+            self.queue.keys.add_consumer(id, &consumer.visitor);
         }
         self.consumers.watch(id, self.config.consumer_timeout);
     }
@@ -68,6 +80,15 @@ impl Machine {
         match self.consumers.named(name) {
             Some((id, known)) if session.is_none() || known.visitor.session == session => self.dismiss(id),
             _ => {}
+        }
+    }
+
+    /// What the session holds returns as if it had never been delivered.
+    pub fn take_back(&mut self, visitor: &Visitor) {
+        if let Some((id, _)) =
+            self.consumers.named(&visitor.name).filter(|(_, known)| known.visitor.session == visitor.session)
+        {
+            self.leases.held_by(id).into_iter().for_each(|slot| self.return_handout(slot, &Return::Undelivered));
         }
     }
 
@@ -85,7 +106,7 @@ impl Machine {
 
     fn dismiss(&mut self, id: ConsumerId) {
         let Some(consumer) = self.consumers.get(id) else { return };
-        self.queue.keys.remove_consumer(&consumer.visitor.name);
+        self.queue.keys.remove_consumer(&consumer.visitor);
         self.leases.held_by(id).into_iter().for_each(|slot| self.return_handout(slot, &Return::Left));
         self.consumers.remove(id);
     }
@@ -97,7 +118,7 @@ impl Machine {
         if consumer.visitor.session.is_some() || consumer.in_flight == 0 {
             self.dismiss(id);
         } else {
-            self.queue.keys.remove_consumer(&consumer.visitor.name);
+            self.queue.keys.remove_consumer(&consumer.visitor);
         }
     }
 

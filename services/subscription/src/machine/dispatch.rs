@@ -72,12 +72,14 @@ impl Machine {
         {
             self.stop_flows(other);
         }
-        let (below, mut taken) = (self.unread_from(), 0);
-        while order.records_left > 0
-            && held + taken < order.window
-            && let Some((offset, traits)) = self.first_for(order.consumer, below)
-        {
-            if traits.size as usize > order.bytes_left && slot.is_some() {
+        let (below, mut taken, mut bundled) = (self.unread_from(), 0, None);
+        while let Some((offset, traits)) = self.first_for(order.consumer, below) {
+            // The rest of a bundle goes past every bound.
+            let is_bundled = bundled == Some(offset);
+            if !is_bundled && (order.records_left == 0 || held + taken >= order.window) {
+                break;
+            }
+            if !is_bundled && traits.size as usize > order.bytes_left && slot.is_some() {
                 order.records_left = 0;
                 break;
             }
@@ -85,7 +87,8 @@ impl Machine {
             self.queue.take(offset, traits, order.consumer);
             self.leases.grant(slot, offset, traits);
             order.bytes_left = order.bytes_left.saturating_sub(traits.size as usize);
-            order.records_left = if order.bytes_left == 0 { 0 } else { order.records_left - 1 };
+            order.records_left = if order.bytes_left == 0 { 0 } else { order.records_left.saturating_sub(1) };
+            bundled = traits.continues.then_some(offset + 1);
             taken += 1;
         }
         self.consumers.get_mut(order.consumer).into_iter().for_each(|consumer| consumer.gathering = slot);

@@ -71,7 +71,7 @@ impl Machine {
         self.unread_leases = if self.is_keyed() { leased } else { RoaringTreemap::new() };
         if self.is_keyed() {
             for (id, consumer) in self.consumers.iter().filter(|(_, consumer)| !consumer.silent) {
-                self.queue.keys.add_consumer(id, &consumer.visitor.name);
+                self.queue.keys.add_consumer(id, &consumer.visitor);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use esker_types::{Batch, Offset, StoredRecord, Timestamp};
+use esker_types::{Batch, Bundling, Offset, StoredRecord, Timestamp};
 
 use super::Machine;
 use crate::keys::KeyHash;
@@ -105,7 +105,9 @@ impl Machine {
         if !self.filter.passes(&stored.record) {
             return;
         }
-        let delayed_until = stored.record.deliver_at.filter(|time| *time > stored.publish_time);
+        // Clients that take bundles drop whatever comes behind their cumulative ack.
+        let keeps_order = self.config.keeps_bundles && self.config.kind.has_one_active_consumer();
+        let delayed_until = stored.record.deliver_at.filter(|time| *time > stored.publish_time && !keeps_order);
         if offset < self.expired.0 && delayed_until.is_none_or(|time| time <= self.expired.1) {
             self.counters.skipped += 1;
             return;
@@ -120,8 +122,13 @@ impl Machine {
     }
 
     fn traits_of(&self, stored: &StoredRecord<'_>) -> Traits {
-        let key = stored.record.key.filter(|_| self.is_keyed()).map(KeyHash::of);
-        Traits { size: stored.record.size() as u32, key }
+        let bundling = if self.config.keeps_bundles { Bundling::of(&stored.record) } else { Bundling::default() };
+        let key = match (self.is_keyed(), self.config.keeps_bundles) {
+            (false, _) => None,
+            (true, false) => stored.record.key.map(KeyHash::of),
+            (true, true) => bundling.route_hash(stored.record.key).map(KeyHash::new),
+        };
+        Traits { size: stored.record.size() as u32, key, continues: bundling.continues }
     }
 
     pub(super) fn enqueue(&mut self, offset: u64, traits: Traits) {

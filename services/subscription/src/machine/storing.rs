@@ -60,7 +60,8 @@ impl Machine {
     fn restore_handout(&mut self, row: HandoutRow) {
         let HandoutRow { slot, consumer: name, session, serial, ticket, deadline, offsets, lingering, .. } = row;
         let known = self.consumers.named(&name).map(|(id, _)| id);
-        let consumer = known.unwrap_or_else(|| self.consumers.add(&Visitor { name, session }, self.now));
+        let consumer =
+            known.unwrap_or_else(|| self.consumers.add(&Visitor { name, session, ranges: Vec::new() }, self.now));
         let handout = Handout { consumer, serial, ticket, given_at: self.now, deadline: None, offsets: <_>::default() };
         self.leases.open_in(slot, handout);
         let mut held = 0;
@@ -106,7 +107,7 @@ impl Machine {
 
     fn handout_row(&self, slot: u32) -> Option<HandoutRow> {
         let handout = self.leases.handout(slot)?;
-        let Visitor { name: consumer, session } = self.consumers.get(handout.consumer)?.visitor.clone();
+        let Visitor { name: consumer, session, .. } = self.consumers.get(handout.consumer)?.visitor.clone();
         let (serial, ticket, offsets) = (handout.serial, handout.ticket, Runs::of(0, &handout.offsets));
         let lingering =
             Runs::of(0, handout.offsets.iter().filter(|offset| self.is_keyed() && !self.ledger.is_pending(*offset)));

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
-use esker_subscription::Bounds;
+use esker_subscription::{Bounds, Visitor};
+use esker_types::Route;
+use esker_types::subscription::SubscriptionConfig;
 use esker_types::subscription::SubscriptionType::KeyShared;
 
 use crate::rig::{DAY, Entry, Rig, SECOND, connected, http, of_type, offsets};
@@ -97,4 +99,21 @@ fn a_late_ack_takes_its_record_out_of_a_receive_that_is_still_gathering() {
     rig.gather(&mut visit);
     rig.ack(&late);
     assert_eq!(offsets(&rig.answer(&visit)), [1]);
+}
+
+#[test]
+fn consumers_that_ask_for_ranges_get_just_those_keys_even_after_a_restart() {
+    let pinned = |name, range| Visitor { ranges: vec![range], ..connected(name, 1) };
+    let (low, high) = (pinned("low", 0..=0x3fff), pinned("high", 0x4000..=0xffff));
+    let mut rig = Rig::new(SubscriptionConfig { keeps_bundles: true, ..of_type(KeyShared) });
+    rig.append(400, |offset| Entry::keyed(offset as u32));
+    let is_low =
+        |offset: &u64| Entry::keyed(*offset as u32).with_record(|it| Route::hash_of(it.key.unwrap())) >> 62 == 0;
+    let (lows, highs): (Vec<u64>, Vec<u64>) = (0..400).partition(is_low);
+    let held = rig.receive(&low, 10);
+    assert!(rig.begin(&pinned("overlapping", 0x3fff..=0x4000), 1, 1, 1).is_err());
+    rig.restart();
+    rig.ack(&held);
+    assert_eq!([offsets(&held), rig.drain(&low)].concat(), lows);
+    assert_eq!(rig.drain(&high), highs);
 }

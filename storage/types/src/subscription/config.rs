@@ -109,6 +109,8 @@ pub struct SubscriptionConfig {
     pub filter: Option<Filter>,
     /// Given exactly on a namespace's subscription.
     pub selection: Option<Selection>,
+    /// Whether records that a protocol sent as one go to a consumer as one; see [`crate::Bundling`].
+    pub keeps_bundles: bool,
 }
 
 impl Default for SubscriptionConfig {
@@ -123,6 +125,7 @@ impl Default for SubscriptionConfig {
             max_per_key: None,
             filter: None,
             selection: None,
+            keeps_bundles: false,
         }
     }
 }
@@ -139,6 +142,8 @@ pub struct SubscriptionSettings {
     pub max_per_key: Option<Option<u32>>,
     pub filter: Option<Option<Filter>>,
     pub selection: Option<Selection>,
+    /// Only an adapter sets it. Left out, it stays.
+    pub keeps_bundles: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,6 +190,7 @@ impl SubscriptionChange {
             max_per_key: given.max_per_key.unwrap_or(base.max_per_key),
             filter: given.filter.unwrap_or(base.filter).filter(|filter| *filter != Filter::default()),
             selection: given.selection.or(base.selection),
+            keeps_bundles: given.keeps_bundles.unwrap_or(current.is_some_and(|current| current.keeps_bundles)),
         };
         if config.max_deliveries.is_some() && config.dead_letter_topic.is_none() {
             config.dead_letter_topic = Some(default_dead_letter_topic(to)?);

@@ -119,6 +119,7 @@ impl SubscriptionBody {
             max_per_key: self.max_per_key,
             filter: self.filter.map(|given| given.map(Into::into)),
             selection,
+            keeps_bundles: None,
         };
         Ok(SubscriptionChange { mode, settings, from: self.from.map(|from| from.0) })
     }
@@ -162,6 +163,7 @@ impl From<SubscriptionConfig> for SubscriptionBody {
             max_per_key: config.max_per_key.map(Some),
             filter: config.filter.map(Some),
             selection: config.selection,
+            keeps_bundles: None,
         };
         SubscriptionChange { settings, ..SubscriptionChange::default() }.into()
     }

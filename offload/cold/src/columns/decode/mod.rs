@@ -31,7 +31,7 @@ pub(super) fn decode<'a>(versions: &'a [ShapeVersion], stored: &StoredRecord<'a>
         let decoded = match known.shape.encoding {
             SchemaType::Avro => decoder.avro(value),
             SchemaType::Protobuf => decoder.protobuf(value),
-            SchemaType::Json | SchemaType::String => return None,
+            SchemaType::Json | SchemaType::String | SchemaType::Bytes => return None,
         };
         if let Some(Datum::Record(members)) = decoded {
             return Some(members);

@@ -92,7 +92,8 @@ impl Live {
         self.store(shard).await?;
         if !records.is_empty() {
             let idempotency_key = Some(format!("dead-letters-{:016x}", burial.token).parse()?);
-            let append = Append { batch: self.as_letters(&records, &burial.letters), producer: None, idempotency_key };
+            let append =
+                Append { batch: self.as_letters(&records, &burial.letters), idempotency_key, ..Append::default() };
             match self.broker.append(&topic, append).await {
                 // Some have been erased since the first attempt. A second copy of the others is the lesser harm.
                 Err(error) if error.code == ErrorCode::IdempotencyConflict => return note(None, &[]).map(|()| true),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use esker_subscription::{Page, PageKey, Wanted};
-use esker_types::{Batch, BatchBuilder, Error, ErrorCode, Offset, Result, limits};
+use esker_types::{Batch, BatchBuilder, Bundling, Error, ErrorCode, Offset, Result, limits};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -25,6 +25,12 @@ pub(super) struct Scan {
     /// How many erasures the topic had had when it began.
     erasures: u64,
     batches: BoxStream<'static, Result<Batch>>,
+    /// Read, and kept from the machine until the bundle that they end in is whole.
+    gathered: Vec<Batch>,
+}
+
+fn end_of_last_bundle(batch: &Batch) -> Option<Offset> {
+    batch.iter().filter(|stored| !Bundling::of(&stored.record).continues).last().map(|last| last.offset.next())
 }
 
 impl Live {
@@ -65,19 +71,45 @@ impl Live {
         scan.take_if(|scan| !reaches(scan) || scan.erasures < erasures);
         let open = scan.get_or_insert_with(|| {
             let left = self.state.lock().machine.useful_part(wanted, REACH);
-            Scan { batches: self.reader.stream(left.clone()), left, erasures }
+            Scan { batches: self.reader.stream(left.clone()), left, erasures, gathered: Vec::new() }
         });
-        let next = open.batches.try_next().await;
-        let span = open.left.start..if let Ok(Some(batch)) = &next { batch.end_offset() } else { open.left.end };
-        open.left.start = span.end;
+        let keeps_bundles = self.state.lock().machine.config().keeps_bundles;
+        let mut unfinished = Vec::new();
+        let end = loop {
+            let mut batch = match open.batches.try_next().await {
+                Ok(Some(batch)) => batch,
+                ended => break ended.map(|_| open.left.end),
+            };
+            let is_overlong = open.gathered.iter().map(Batch::byte_len).sum::<usize>() > limits::REQUEST_BYTES;
+            let end = if keeps_bundles && !is_overlong { end_of_last_bundle(&batch) } else { Some(batch.end_offset()) };
+            let Some(end) = end else {
+                open.gathered.push(batch);
+                continue;
+            };
+            if end < batch.end_offset() {
+                let whole = batch.take_while(|stored, _| stored.offset < end);
+                unfinished.push(std::mem::replace(&mut batch, whole));
+            }
+            open.gathered.push(batch);
+            break Ok(end);
+        };
+        let (mut start, mut batches) = (open.left.start, std::mem::replace(&mut open.gathered, unfinished));
+        open.left.start = *end.as_ref().unwrap_or(&open.left.end);
         scan.take_if(|scan| scan.left.is_empty());
-        let batch = next?.unwrap_or_default();
-        let pieces = pieces_of(&batch)?;
+        let end = end?;
+        if batches.last().is_none_or(|last| last.end_offset() < end) {
+            batches.push(Batch::default());
+        }
+        let pieces = batches.iter().map(pieces_of).collect::<Result<Vec<_>>>()?;
         self.with(|state| {
-            state.machine.examine(span.clone(), &batch);
-            state.examined += batch.len();
-            let pieces = few_of(&batch, state.machine.awaited_in(span))?.unwrap_or(pieces);
-            state.payloads.keep(pieces, erasures, self.payload_budget());
+            for (batch, pieces) in batches.iter().zip(pieces) {
+                let span = start..if batch.is_empty() { end } else { batch.end_offset() };
+                start = span.end;
+                state.machine.examine(span.clone(), batch);
+                state.examined += batch.len();
+                let pieces = few_of(batch, state.machine.awaited_in(span))?.unwrap_or(pieces);
+                state.payloads.keep(pieces, erasures, self.payload_budget());
+            }
             Ok(())
         })
     }

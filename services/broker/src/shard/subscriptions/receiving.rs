@@ -37,6 +37,8 @@ pub(crate) struct Taken {
     pub tag: u32,
     pub era: u64,
     pub has_more: bool,
+    /// Whether the consumer is not standing by.
+    pub is_served: bool,
     /// `None` if the consumer has been sent away meanwhile.
     pub in_flight: Option<u64>,
 }
@@ -90,7 +92,8 @@ impl Shard {
             let (stamps, (tag, era)) = (state.machine.seal(&visit.order), live.tag_and_era(state));
             let (has_more, in_flight) =
                 (state.machine.has_ready(consumer, take.window), state.machine.in_flight_at(consumer));
-            Ok(Taken { batch: Batch::default(), stamps, tag, era, has_more, in_flight })
+            let is_served = state.machine.is_served(consumer);
+            Ok(Taken { batch: Batch::default(), stamps, tag, era, has_more, is_served, in_flight })
         })?;
         if !taken.stamps.is_empty() {
             let offsets: Vec<Offset> = taken.stamps.iter().map(|stamp| stamp.offset).collect();

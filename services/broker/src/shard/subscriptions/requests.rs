@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use esker_subscription::Visitor;
 use esker_types::subscription::{ConsumerInfo, ConsumerName, MemberInfo, Nack, Skip, Stamp, SubscriptionStats};
 use esker_types::{Error, Offset, Position, Result, TopicName};
 use serde::{Deserialize, Serialize};
@@ -103,6 +104,15 @@ impl Shard {
     ) -> Result<()> {
         self.change(name, member, |_, state| {
             state.machine.leave(consumer, session);
+            Ok(())
+        })
+        .await
+    }
+
+    pub(crate) async fn release(&self, name: &TopicName, member: &Member, visitor: &Visitor) -> Result<()> {
+        self.change(name, member, |_, state| {
+            state.machine.take_back(visitor);
+            state.machine.leave(&visitor.name, visitor.session);
             Ok(())
         })
         .await

@@ -180,7 +180,7 @@ impl Run {
     }
 
     pub(super) fn leave(&mut self) {
-        let Visitor { name, session } = self.any_visitor();
+        let Visitor { name, session, .. } = self.any_visitor();
         let session = session.filter(|_| self.random.random());
         self.rig.machine.leave(&name, session);
         self.model.take_back("consumer left", |it| {

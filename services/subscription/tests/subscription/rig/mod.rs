@@ -21,7 +21,7 @@ pub const DAY: Duration = Duration::from_secs(86_400);
 const STORE_EVERY_RECORDS: u64 = 65_536;
 
 pub fn http(name: &str) -> Visitor {
-    Visitor { name: name.parse().unwrap(), session: None }
+    Visitor { name: name.parse().unwrap(), session: None, ranges: Vec::new() }
 }
 
 pub fn connected(name: &str, session: u64) -> Visitor {

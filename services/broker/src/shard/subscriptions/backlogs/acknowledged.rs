@@ -29,7 +29,8 @@ impl StartLocks {
 
 /// It stays true for as long as it is kept.
 pub(in crate::shard) struct Acknowledged {
-    pub below: Offset,
+    /// `None` if the topic has no subscription.
+    pub below: Option<Offset>,
     _no_way_back: OwnedRwLockWriteGuard<()>,
 }
 
@@ -47,7 +48,7 @@ impl Shard {
         head: &TopicHead,
     ) -> Result<Option<Acknowledged>> {
         let Ok(guard) = self.subscriptions.start_locks.of(name).try_write_owned() else { return Ok(None) };
-        let lowest = self.backlogs(head).await?.into_iter().map(|backlog| backlog.floor).min();
-        Ok(Some(Acknowledged { below: lowest.unwrap_or(head.start_offset), _no_way_back: guard }))
+        let below = self.backlogs(head).await?.into_iter().map(|backlog| backlog.floor).min();
+        Ok(Some(Acknowledged { below, _no_way_back: guard }))
     }
 }

@@ -63,7 +63,7 @@ impl Draft<'_> {
 
     fn note_membership(&mut self, name: &TopicName, topic: TopicRef) -> Step<()> {
         let head = self.get(&TopicHead::key(name))?.filter(|head| head.topic == topic);
-        head.filter(|head| head.config.watches_backlogs()).map_or(Ok(()), |head| self.stir(name, head, true))
+        head.filter(|head| head.effective().watches_backlogs()).map_or(Ok(()), |head| self.stir(name, head, true))
     }
 
     /// Asks for no row.
@@ -71,8 +71,8 @@ impl Draft<'_> {
         let backlog = |standing: &Standing| standing.progress.backlog(head.end_offset);
         let went_back =
             to.generation != from.generation || to.progress.floor < from.progress.floor || backlog(to) > backlog(from);
-        let frees_records = head.config.retention.removes_acknowledged() && to.progress.floor > from.progress.floor;
-        if (went_back && head.config.watches_backlogs()) || (frees_records && !head.backlogs.stirred) {
+        let frees_records = head.effective().retention.follows_acks() && to.progress.floor > from.progress.floor;
+        if (went_back && head.effective().watches_backlogs()) || (frees_records && !head.backlogs.stirred) {
             self.stir(name, head, went_back)?;
         }
         Ok(())
@@ -112,7 +112,7 @@ impl Shard {
         if head.config.backlog_quota.enforced_by() == Some(QuotaPolicy::Skip) {
             self.skip_excess(name, head).await?;
         }
-        let Some(ttl) = head.config.time_to_live() else { return Ok(None) };
+        let Some(ttl) = head.effective().time_to_live() else { return Ok(None) };
         self.apply_ttl(name, head, ttl).await
     }
 }

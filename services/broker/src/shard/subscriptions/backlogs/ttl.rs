@@ -74,7 +74,7 @@ impl Shard {
         offsets: &[Offset],
     ) -> Result<Vec<Offset>> {
         let head = self.inspect(|memory| memory.head(name)).await?;
-        let below = match head.config.time_to_live() {
+        let below = match head.effective().time_to_live() {
             Some(ttl) => self.first_after(name, head.topic, self.context.now().minus(ttl)).await?,
             None => Offset(0),
         };

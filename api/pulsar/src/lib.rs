@@ -1,0 +1,106 @@
+//! The adapter for Apache Pulsar's clients. It keeps nothing that outlasts a connection.
+//!
+//! `wire` has the binary protocol, and a `connection` hands its commands to a task for each `producer` and
+//! `consumer`. `entry` turns Pulsar's batches into records and back. `web` has the HTTP routes. `docs/pulsar.md` is
+//! the reference for users, and `docs/formats/pulsar.md` says what is stored.
+
+mod connection;
+mod consumer;
+mod entry;
+mod names;
+mod positions;
+mod producer;
+mod refusal;
+mod schemas;
+mod web;
+pub mod wire;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::Listener;
+use esker_broker::Broker;
+use esker_types::{Error, Result};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+/// How long sends and acks in flight get to finish at shutdown.
+const GRACE: Duration = Duration::from_secs(4);
+
+pub struct Options {
+    /// What the HTTP lookup answers. By default the request's host, with this listener's port.
+    pub service_url: Option<String>,
+    /// A client that is silent for this long gets a ping, and after twice this long is dropped.
+    pub keep_alive: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { service_url: None, keep_alive: Duration::from_secs(30) }
+    }
+}
+
+pub fn check_service_url(text: &str) -> Result<String> {
+    let is_sound = |url: url::Url| url.scheme() == "pulsar" && url.has_host() && url.port().is_some();
+    match text.parse().is_ok_and(is_sound) {
+        true => Ok(text.to_owned()),
+        false => Err(Error::invalid("write it as pulsar://HOST:PORT")),
+    }
+}
+
+/// What every connection and route shares.
+struct Adapter {
+    broker: Broker,
+    options: Options,
+    port: u16,
+    /// Asks everything to finish.
+    shutdown: CancellationToken,
+    /// Drops whatever has not finished when the grace is over.
+    deadline: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Adapter {
+    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.deadline.clone().run_until_cancelled_owned(Box::pin(work)));
+    }
+}
+
+pub struct Pulsar {
+    adapter: Arc<Adapter>,
+    listener: TcpListener,
+}
+
+impl Pulsar {
+    pub fn new(
+        broker: Broker,
+        listener: TcpListener,
+        options: Options,
+        shutdown: CancellationToken,
+    ) -> io::Result<Self> {
+        let (port, deadline, tasks) = (listener.local_addr()?.port(), CancellationToken::new(), TaskTracker::new());
+        Ok(Self { adapter: Arc::new(Adapter { broker, options, port, shutdown, deadline, tasks }), listener })
+    }
+
+    /// Lookup, administration, REST and WebSocket, for the HTTP server to mount.
+    pub fn routes(&self) -> axum::Router {
+        web::routes().with_state(self.adapter.clone())
+    }
+
+    /// Until shutdown. Then sends and acks in flight finish, and consumers give back what they hold.
+    pub async fn serve(self) {
+        let Self { adapter, mut listener } = self;
+        let _drop_connections = adapter.deadline.clone().drop_guard();
+        // This `accept` waits out errors such as a full table of file descriptors.
+        while let Some((stream, _)) = adapter.shutdown.run_until_cancelled(Listener::accept(&mut listener)).await {
+            adapter.spawn(connection::serve(adapter.clone(), stream));
+        }
+        drop(listener);
+        adapter.tasks.close();
+        if tokio::time::timeout(GRACE, adapter.tasks.wait()).await.is_err() {
+            tracing::warn!(left = adapter.tasks.len(), "dropping Pulsar clients that did not finish in time");
+        }
+    }
+}
