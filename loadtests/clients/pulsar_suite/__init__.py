@@ -1,0 +1,1 @@
+"""Esker through Apache Pulsar's official Python client, and through Pulsar's HTTP routes."""
