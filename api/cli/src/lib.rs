@@ -1,5 +1,5 @@
 //! The client commands of the esker binary: `produce`, `read`, `replay`, `consume`, `sql`, `topic`, `schema`,
-//! `subscription` and `cluster`, and the `demo` story.
+//! `subscription`, `tenant`, `namespace` and `cluster`, and the `demo` story.
 //!
 //! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
 
@@ -9,12 +9,14 @@ mod consume;
 mod demo;
 mod fingerprint;
 pub mod import;
+mod namespace;
 mod produce;
 mod read;
 mod replay;
 mod schema;
 mod sql;
 mod subscription;
+mod tenant;
 mod terminal;
 mod topic;
 mod topic_settings;
@@ -39,6 +41,10 @@ pub enum ClientCommand {
     Schema(schema::Schema),
     /// Create, inspect, move and delete subscriptions, and send dead letters back
     Subscription(Box<subscription::Subscription>),
+    /// List, create and delete tenants
+    Tenant(tenant::Tenant),
+    /// List, create, inspect and delete namespaces, whose policies their topics inherit
+    Namespace(namespace::Namespace),
     /// See the cluster, drain a node, split a shard
     Cluster(cluster::Cluster),
 }
@@ -54,6 +60,8 @@ impl ClientCommand {
             Self::Topic(command) => command.run().await,
             Self::Schema(command) => command.run().await,
             Self::Subscription(command) => command.run().await,
+            Self::Tenant(command) => command.run().await,
+            Self::Namespace(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
         })
     }

@@ -1,6 +1,7 @@
 use anyhow::{Result, bail};
 use esker_client::Client;
 use esker_client::wire::{FileList, TopicDescription};
+use esker_types::tenancy::Inherited;
 use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Keep, Namespace, TopicConfig, TopicInfo, TopicName};
 
 use crate::connection::Connection;
@@ -148,9 +149,7 @@ async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update:
             remark(format!("Created {topic}"));
         }
         Err(error) => return Err(error.into()),
-        Ok(info)
-            if in_effect(&ConfigChange::Merge(config.clone()).applied_to(&info.config)?) == in_effect(&info.config) =>
-        {
+        Ok(info) if !would_change(&info, &config, update)? => {
             remark(format!("{topic} exists already, and is left as it is"));
         }
         Ok(_) if update => {
@@ -160,6 +159,13 @@ async fn create(client: &Client, topic: &TopicName, config: TopicConfig, update:
         Ok(_) => bail!("{topic} exists already, with other settings; add --update to change them"),
     }
     Ok(())
+}
+
+/// An update also stores a setting that changes nothing today, since it holds against the namespace's later ones.
+fn would_change(info: &TopicInfo, given: &TopicConfig, update: bool) -> Result<bool> {
+    let merged = ConfigChange::Merge(given.clone()).applied_to(&info.config)?;
+    let effect = |own| in_effect(&info.inherited.under(own));
+    Ok(effect(&merged) != effect(&info.config) || (update && Inherited::of(&merged) != Inherited::of(&info.config)))
 }
 
 fn location(info: &TopicInfo) -> &str {
@@ -177,11 +183,11 @@ fn holdings(info: &TopicInfo) -> String {
 }
 
 fn described(info: &TopicInfo) -> String {
-    let columns = match info.config.columns.unwrap_or_default() {
+    let effective = info.inherited.under(&info.config);
+    let columns = match effective.columns.unwrap_or_default() {
         ColumnPolicy::Auto => "auto",
         ColumnPolicy::None => "none",
     };
-    let effective = info.inherited.under(&info.config);
     let lines = [
         ("Topic", info.name.to_string()),
         ("Holds", holdings(info)),
@@ -189,7 +195,7 @@ fn described(info: &TopicInfo) -> String {
         ("Location", location(info).to_owned()),
         ("Columns", columns.to_owned()),
         ("Versions", if info.config.has_key_versions() { "per key" } else { "none" }.to_owned()),
-        ("Validates", if info.config.validates() { "yes" } else { "no" }.to_owned()),
+        ("Validates", if effective.validates() { "yes" } else { "no" }.to_owned()),
         ("Retention", retention_text(&effective.retention)),
         ("TTL", effective.ttl.unwrap_or(Keep::Forever).to_string()),
         ("Quota", quota_text(&info.config.backlog_quota)),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use esker_types::tenancy::Inherited;
 use esker_types::units::{format_exact_size, parse_size};
 use esker_types::{BacklogQuota, ColumnPolicy, Error, Keep, QuotaPolicy, Result, Retention, TopicConfig, limits};
 
@@ -9,15 +10,31 @@ use crate::terminal::counted;
 
 #[derive(clap::Args)]
 pub(crate) struct Settings {
-    /// Whether JSON fields get typed columns [default: auto]
-    #[arg(long)]
-    columns: Option<Columns>,
     /// Spread the records over this many partitions, by key. More can be added later
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(limits::PARTITIONS)))]
     partitions: Option<u32>,
     /// Number each key's records, and allow conditional appends. Fixed once there are records or partitions
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     key_versions: Option<bool>,
+    #[command(flatten)]
+    inheritable: Inheritable,
+    /// The most records in a subscription's backlog, in each partition [default: none]
+    #[arg(long, value_name = "N", value_parser = record_limit)]
+    backlog_records: Option<Limit>,
+    /// The largest size of that backlog, such as 1GiB [default: none]
+    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
+    backlog_size: Option<Limit>,
+    /// At either limit, hold producers or skip the oldest records [default: hold]
+    #[arg(long, value_name = "POLICY")]
+    backlog_policy: Option<Policy>,
+}
+
+// Those that a namespace can have too.
+#[derive(clap::Args)]
+pub(crate) struct Inheritable {
+    /// Whether JSON fields get typed columns [default: auto]
+    #[arg(long)]
+    columns: Option<Columns>,
     /// Refuse values that do not fit the topic's latest schema
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     validate: Option<bool>,
@@ -36,15 +53,6 @@ pub(crate) struct Settings {
     /// Move subscriptions past records that have waited this long, such as 1h [default: forever]
     #[arg(long, value_name = "DURATION")]
     ttl: Option<Keep<Duration>>,
-    /// The most records in a subscription's backlog, in each partition [default: none]
-    #[arg(long, value_name = "N", value_parser = record_limit)]
-    backlog_records: Option<Limit>,
-    /// The largest size of that backlog, such as 1GiB [default: none]
-    #[arg(long, value_name = "SIZE", value_parser = size_limit)]
-    backlog_size: Option<Limit>,
-    /// At either limit, hold producers or skip the oldest records [default: hold]
-    #[arg(long, value_name = "POLICY")]
-    backlog_policy: Option<Policy>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -82,20 +90,8 @@ fn size_limit(text: &str) -> Result<Limit> {
 impl From<Settings> for TopicConfig {
     fn from(flags: Settings) -> Self {
         Self {
-            columns: flags.columns.map(|columns| match columns {
-                Columns::Auto => ColumnPolicy::Auto,
-                Columns::None => ColumnPolicy::None,
-            }),
             partitions: flags.partitions,
-            retention: Retention {
-                time: flags.retention_time,
-                size: flags.retention_size,
-                acknowledged: flags.retention_acknowledged,
-                keep_backlog: flags.retention_keep_backlog,
-            },
-            ttl: flags.ttl,
             key_versions: flags.key_versions,
-            validate: flags.validate,
             backlog_quota: BacklogQuota {
                 records: flags.backlog_records.map(|limit| limit.0),
                 size: flags.backlog_size.map(|limit| limit.0),
@@ -104,6 +100,26 @@ impl From<Settings> for TopicConfig {
                     Policy::Skip => QuotaPolicy::Skip,
                 }),
             },
+            ..Inherited::from(flags.inheritable).under(&Self::default())
+        }
+    }
+}
+
+impl From<Inheritable> for Inherited {
+    fn from(flags: Inheritable) -> Self {
+        Self {
+            columns: flags.columns.map(|columns| match columns {
+                Columns::Auto => ColumnPolicy::Auto,
+                Columns::None => ColumnPolicy::None,
+            }),
+            retention: Retention {
+                time: flags.retention_time,
+                size: flags.retention_size,
+                acknowledged: flags.retention_acknowledged,
+                keep_backlog: flags.retention_keep_backlog,
+            },
+            ttl: flags.ttl,
+            validate: flags.validate,
         }
     }
 }

@@ -14,6 +14,7 @@ mod replay;
 mod schemas;
 mod sql;
 mod subscription;
+mod tenancy;
 mod topics;
 mod transport;
 mod watchdog;

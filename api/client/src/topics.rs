@@ -25,9 +25,7 @@ impl Client {
 
     /// Never repeated blindly: a second try could hit a new topic of the same name.
     pub async fn delete(&self, topic: &TopicName) -> Result<()> {
-        let path = format!("/v1/topics/{topic}");
-        let attempt = || self.send(Method::DELETE, &path, &|request| request.timeout(ANSWER_TIMEOUT));
-        self.retry(Effect::OncePerRequest, attempt).await.map(drop)
+        self.delete_once(&format!("/v1/topics/{topic}")).await
     }
 
     /// Erases the records that the key has now, and gives the time by which no file holds them. Never repeated

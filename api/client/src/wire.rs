@@ -12,6 +12,7 @@ mod schema;
 mod settings;
 mod sql;
 mod subscription;
+mod tenancy;
 mod topic;
 
 pub use append::{AppendAnswer, NextSequence, RecordPlace};
@@ -29,6 +30,7 @@ pub use subscription::{
     SubscriptionBody, SubscriptionDescription, SubscriptionFigures, SubscriptionKind, SubscriptionList,
     delivery_columns, subscription_path, subscriptions_path,
 };
+pub use tenancy::{NamespaceDescription, NamespacePolicies, TenantDescription, TenantList};
 pub use topic::{EraseAnswer, FileEntry, FileList, TopicDescription, TopicList};
 
 /// The media types of requests and answers.

@@ -7,6 +7,7 @@ mod decode;
 mod encode;
 mod failure;
 mod metrics;
+mod origins;
 mod request;
 mod routes;
 mod server;
@@ -17,8 +18,10 @@ use std::sync::Arc;
 
 use esker_broker::Broker;
 use esker_broker::query::QueryEngine;
+use esker_tls::Tls;
 use prometheus_client::registry::Registry;
 
+pub use origins::Origin;
 pub use server::serve;
 
 /// What the routes answer from.
@@ -29,4 +32,7 @@ pub struct Api {
     pub registry: Registry,
     /// Those of other protocols, served beside Esker's own.
     pub other_routes: axum::Router,
+    pub tls: Tls,
+    /// The sites whose pages may use the server.
+    pub allowed_origins: Vec<Origin>,
 }

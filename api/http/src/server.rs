@@ -9,16 +9,20 @@ use axum::Router;
 use axum::serve::Listener;
 use esker_broker::Broker;
 use esker_broker::query::QueryEngine;
+use esker_client::wire::ErrorBody;
+use esker_tls::Tls;
 use esker_types::{Error, Result, limits};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::registry::Registry;
+use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::metrics::Metrics;
+use crate::origins::Origins;
 use crate::socket::Socket;
 use crate::{Api, routes};
 
@@ -67,16 +71,17 @@ pub(crate) fn stopping() -> Error {
 /// Answers requests until `shutdown`. Then appends in flight finish, reads and WebSockets are told to end,
 /// and after a few seconds any connection that is left is dropped.
 pub async fn serve(mut listener: TcpListener, api: Api, shutdown: CancellationToken) -> io::Result<()> {
-    let Api { broker, sql, mut registry, other_routes } = api;
+    let Api { broker, sql, mut registry, other_routes, tls, allowed_origins } = api;
+    let checks_host = listener.local_addr()?.ip().to_canonical().is_loopback() && !tls.is_on();
     let metrics = Metrics::register(&mut registry);
     let (deadline, tasks) = (CancellationToken::new(), TaskTracker::new());
     let server = Arc::new(Server { broker, sql, registry, metrics, shutdown, deadline, tasks });
-    let router = routes::router(server.clone(), other_routes)?;
+    let router = routes::router(server.clone(), other_routes, Origins { allowed: allowed_origins, checks_host })?;
     let _drop_connections = server.deadline.clone().drop_guard();
 
     // This `accept` waits out errors such as a full table of file descriptors.
     while let Some((stream, _)) = server.shutdown.run_until_cancelled(Listener::accept(&mut listener)).await {
-        server.tasks.spawn(connection(stream, router.clone(), server.clone()));
+        server.tasks.spawn(connection(stream, tls.clone(), router.clone(), server.clone()));
     }
     drop(listener);
     server.tasks.close();
@@ -86,12 +91,33 @@ pub async fn serve(mut listener: TcpListener, api: Api, shutdown: CancellationTo
     Ok(())
 }
 
-async fn connection(stream: TcpStream, router: Router, server: Arc<Server>) {
+/// Tells a client that has begun in the clear what is wrong, in a form that it can read.
+async fn secured(stream: TcpStream, tls: &Tls) -> io::Result<esker_tls::Stream<Socket>> {
+    let mut first = [0];
+    if tls.is_on() {
+        tokio::time::timeout(limits::CONNECTION_IDLE, stream.peek(&mut first)).await??;
+    }
+    let mut socket = Socket::new(stream);
+    if first[0].is_ascii_uppercase() {
+        let body = serde_json::to_string(&ErrorBody::from(Error::invalid("this port speaks TLS: use https://")))?;
+        let head = "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close";
+        socket.write_all(format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+        return Err(io::Error::other("the client has sent plain HTTP"));
+    }
+    tls.accept(socket).await
+}
+
+async fn connection(stream: TcpStream, tls: Tls, router: Router, server: Arc<Server>) {
     let _open = server.metrics.connection();
+    let stream = match server.shutdown.run_until_cancelled(secured(stream, &tls)).await {
+        Some(Ok(stream)) => stream,
+        Some(Err(error)) => return tracing::debug!(%error, "a TLS handshake failed"),
+        None => return,
+    };
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(limits::CONNECTION_IDLE)
-        .serve_connection(TokioIo::new(Socket::new(stream)), TowerToHyperService::new(router))
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
         .with_upgrades();
     let mut connection = pin!(connection);
     let ended = match server.shutdown.run_until_cancelled(connection.as_mut()).await {

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use axum::serve::Listener;
 use esker_broker::Broker;
+use esker_tls::Tls;
 use esker_types::{Error, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -29,24 +30,34 @@ use tokio_util::task::TaskTracker;
 /// How long sends and acks in flight get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(4);
 
+const TLS_SCHEME: &str = "pulsar+ssl";
+
 pub struct Options {
     /// What the HTTP lookup answers. By default the request's host, with this listener's port.
     pub service_url: Option<String>,
     /// A client that is silent for this long gets a ping, and after twice this long is dropped.
     pub keep_alive: Duration,
+    pub tls: Tls,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { service_url: None, keep_alive: Duration::from_secs(30) }
+        Self { service_url: None, keep_alive: Duration::from_secs(30), tls: Tls::default() }
+    }
+}
+
+impl Options {
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_on() { TLS_SCHEME } else { "pulsar" }
     }
 }
 
 pub fn check_service_url(text: &str) -> Result<String> {
-    let is_sound = |url: url::Url| url.scheme() == "pulsar" && url.has_host() && url.port().is_some();
+    let is_sound =
+        |url: url::Url| ["pulsar", TLS_SCHEME].contains(&url.scheme()) && url.has_host() && url.port().is_some();
     match text.parse().is_ok_and(is_sound) {
         true => Ok(text.to_owned()),
-        false => Err(Error::invalid("write it as pulsar://HOST:PORT")),
+        false => Err(Error::invalid("write it as pulsar://HOST:PORT or pulsar+ssl://HOST:PORT")),
     }
 }
 

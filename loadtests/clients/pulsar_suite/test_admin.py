@@ -1,5 +1,7 @@
 import time
 
+import pulsar
+import pytest
 import requests
 
 from .rig import BATCHES, EARLIEST, assert_quiet, data, numbered, send_all, take, until
@@ -152,3 +154,13 @@ def test_a_bad_request_says_why(esker, topic):
     ]:
         assert cause in esker.admin(method, path, body, status)["reason"]
     assert requests.get(f"{esker.url}/admin/v2/brokers/health").text == "ok"
+
+
+def test_a_namespace_without_auto_creation_has_only_the_topics_that_were_asked_for(esker, client, topic):
+    namespace = f"strict/{topic}"
+    assert requests.put(f"{esker.url}/v1/namespaces/{namespace}", json={"auto_create": False}).ok
+    for use in (client.create_producer, lambda name: client.subscribe(name, "s")):
+        with pytest.raises(pulsar.TopicNotFound):
+            use(f"persistent://{namespace}/t")
+    esker.admin("PUT", f"persistent/{namespace}/t")
+    client.create_producer(f"persistent://{namespace}/t").send(b"1")

@@ -21,6 +21,8 @@ pub(crate) struct Context {
     pub incarnation: u64,
     pub settings: Settings,
     pub metadata: Metadata,
+    /// Between nodes.
+    pub tls: esker_tls::Tls,
     pub roster: watch::Receiver<Arc<Roster>>,
     pub bucket: Bucket,
     pub cold_writer: ColdWriter,

@@ -36,3 +36,4 @@ pub use request_memory::Reservation;
 pub use settings::{Clock, Settings};
 pub use shard::WRITER_HEARTBEAT;
 pub use subscription::{Session, Subscription};
+pub use tenancy::Directory;

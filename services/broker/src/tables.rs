@@ -26,7 +26,7 @@ impl Tables for Broker {
             Ok(Answers::OfPartitions(family, snapshots)) => {
                 let parts = (0..).zip(&family.partitions).zip(snapshots);
                 let parts = parts.map(|((partition, name), snapshot)| part(name, Some(partition), snapshot)).collect();
-                TableSnapshot { policy: family.head.config.columns.unwrap_or_default(), parts }
+                TableSnapshot { policy: family.head.effective().columns.unwrap_or_default(), parts }
             }
             Err(error) if error.code == ErrorCode::NotFound => return Ok(None),
             Err(error) => return Err(error),

@@ -35,7 +35,7 @@ fn apply(mut serve: Command, path: &Path) -> Result<Command, String> {
             return Err(format!("{flag} is set twice"));
         }
         let value =
-            as_flag_value(value).ok_or_else(|| format!("{key} must be a string, a number or a list of them"))?;
+            as_flag_value(value).ok_or_else(|| format!("{key} must be a string, a number, true, false or a list"))?;
         let alone = serve.clone().try_get_matches_from([SERVE.to_owned(), format!("--{flag}={value}")]);
         if let Err(error) = alone {
             let cause = std::error::Error::source(&error).map_or_else(|| error.kind().to_string(), ToString::to_string);
@@ -51,6 +51,7 @@ fn as_flag_value(value: &toml::Value) -> Option<String> {
     match value {
         toml::Value::String(text) => Some(text.clone()),
         toml::Value::Integer(number) => Some(number.to_string()),
+        toml::Value::Boolean(truth) => Some(truth.to_string()),
         toml::Value::Array(items) => Some(items.iter().map(as_flag_value).collect::<Option<Vec<_>>>()?.join(",")),
         _ => None,
     }

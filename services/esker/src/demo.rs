@@ -29,8 +29,8 @@ pub async fn run(arguments: DemoArgs) -> anyhow::Result<()> {
             scratch.insert(directory.context("cannot create a temporary directory")?).path().to_owned()
         }
     };
-    let server =
-        Server::start(NodeConfig::new(data_dir), None, "127.0.0.1:0", esker_types::limits::SQL_TIMEOUT).await?;
+    let config = NodeConfig::new(data_dir);
+    let server = Server::start(config, None, "127.0.0.1:0", <_>::default(), esker_types::limits::SQL_TIMEOUT).await?;
     let client = Client::new([server.url.as_str()])?;
     let shutdown = CancellationToken::new();
     let story = async {

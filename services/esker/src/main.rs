@@ -3,14 +3,16 @@
 mod cluster_args;
 mod config_file;
 mod demo;
+mod logging;
 mod restore;
+mod security_args;
 mod serve;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+
+use crate::logging::LogFormat;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -42,14 +44,7 @@ fn parse_arguments() -> Result<Arguments, clap::Error> {
     Arguments::from_arg_matches(&command.try_get_matches()?)
 }
 
-fn start_logging(default_filter: &str) {
-    let filter = EnvFilter::try_from_env("ESKER_LOG").unwrap_or_else(|_| default_filter.into());
-    let terminal = std::io::stderr().is_terminal();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(terminal).init();
-}
-
 async fn run(command: Command) -> anyhow::Result<()> {
-    start_logging(if matches!(command, Command::Serve(_)) { "warn,esker=info" } else { "error" });
     match command {
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Serve(arguments) => serve::run(*arguments).await,
@@ -61,6 +56,11 @@ async fn run(command: Command) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     let arguments = parse_arguments().unwrap_or_else(|error| error.exit());
+    let (filter, format) = match &arguments.command {
+        Command::Serve(serve) => ("warn,esker=info", serve.log_format),
+        _ => ("error", LogFormat::Text),
+    };
+    logging::start(filter, format);
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(arguments.command));
         // A read of stdin cannot be cancelled, and must not keep the process alive.
@@ -73,7 +73,10 @@ fn main() -> ExitCode {
             if let Some(usage) = error.downcast_ref::<clap::Error>() {
                 usage.exit();
             }
-            eprintln!("error: {error:#}");
+            match format {
+                LogFormat::Text => eprintln!("error: {error:#}"),
+                LogFormat::Json => tracing::error!("{error:#}"),
+            }
             ExitCode::FAILURE
         }
     }

@@ -1,11 +1,9 @@
 //! `esker serve`: the flags, and a server's life from start to signal.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::Args;
 use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
@@ -21,6 +19,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster_args::{ClusterArgs, MemberArgs};
+use crate::logging::LogFormat;
+use crate::security_args::{SecurityArgs, bind};
 
 #[derive(Args)]
 #[command(after_help = "Set ESKER_LOG (for example to `debug`) to change what is logged.")]
@@ -81,6 +81,13 @@ pub struct ServeArgs {
     #[arg(long, env = "ESKER_SQL_TIMEOUT", value_name = "DURATION", default_value = format_exact_duration(limits::SQL_TIMEOUT), value_parser = span)]
     sql_timeout: Duration,
 
+    /// How lines are written to standard error
+    #[arg(long, env = "ESKER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    #[command(flatten)]
+    security: SecurityArgs,
+
     #[command(flatten)]
     cluster: ClusterArgs,
 
@@ -115,8 +122,10 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         cache_size,
         journal_size,
         sql_timeout,
+        security,
         cluster,
         member,
+        log_format: _,
         config: _,
     } = arguments;
     let settings = Settings {
@@ -131,28 +140,24 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     };
     let shutdown = shutdown_on_signal()?;
     let pulsar = match pulsar_listen {
-        Some(address) => Some(bind(&address, "--pulsar-listen").await?),
+        Some(address) => Some(bind(&address, "--pulsar-listen", security.insecure).await?),
         None => None,
     };
-    let joining = member.joining(&cluster).await?;
+    let joining = member.joining(&cluster, security.insecure).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };
-    let Some(mut server) =
-        shutdown.run_until_cancelled(Server::start(config, joining, &listen, sql_timeout)).await.transpose()?
+    let Some(mut server) = shutdown
+        .run_until_cancelled(Server::start(config, joining, &listen, security, sql_timeout))
+        .await
+        .transpose()?
     else {
         return Ok(());
     };
-    let pulsar_address = pulsar.map(|listener| server.add_pulsar(listener, pulsar_url, &shutdown)).transpose()?;
+    let own_pulsar_url = pulsar.map(|listener| server.add_pulsar(listener, pulsar_url, &shutdown)).transpose()?;
     println!("listening on {}", server.url);
-    if let Some(address) = pulsar_address {
-        println!("Pulsar on pulsar://{address}");
+    if let Some(url) = own_pulsar_url {
+        println!("Pulsar on {url}");
     }
     server.run(shutdown).await
-}
-
-async fn bind(address: &str, flag: &str) -> anyhow::Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))
 }
 
 fn shutdown_on_signal() -> anyhow::Result<CancellationToken> {
@@ -183,9 +188,11 @@ impl Server {
         config: NodeConfig,
         joining: Option<Joining>,
         listen: &str,
+        security: SecurityArgs,
         sql_timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let listener = bind(listen, "--listen").await?;
+        let (tls, listener) = (security.tls()?, bind(listen, "--listen", security.insecure).await?);
+        let url = format!("{}://{}", if tls.is_on() { "https" } else { "http" }, listener.local_addr()?);
         let sql = SqlConfig {
             memory_bytes: config.settings.sql_memory(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
@@ -200,8 +207,15 @@ impl Server {
         let mut registry = Registry::with_prefix("esker");
         node.register_metrics(&mut registry);
         sql.register_metrics(&mut registry);
-        let api = Api { broker: node.broker(), sql: Arc::new(sql), registry, other_routes: <_>::default() };
-        Ok(Self { url: format!("http://{}", listener.local_addr()?), node, listener, api, pulsar: None })
+        let api = Api {
+            broker: node.broker(),
+            sql: Arc::new(sql),
+            registry,
+            other_routes: <_>::default(),
+            tls,
+            allowed_origins: security.allow_origin,
+        };
+        Ok(Self { url, node, listener, api, pulsar: None })
     }
 
     fn add_pulsar(
@@ -209,12 +223,12 @@ impl Server {
         listener: TcpListener,
         service_url: Option<String>,
         shutdown: &CancellationToken,
-    ) -> anyhow::Result<SocketAddr> {
-        let address = listener.local_addr()?;
-        let options = esker_pulsar::Options { service_url, ..<_>::default() };
+    ) -> anyhow::Result<String> {
+        let options = esker_pulsar::Options { service_url, tls: self.api.tls.clone(), ..<_>::default() };
+        let url = format!("{}://{}", options.scheme(), listener.local_addr()?);
         let pulsar = Pulsar::new(self.node.broker(), listener, options, shutdown.clone())?;
         (self.api.other_routes, self.pulsar) = (pulsar.routes(), Some(pulsar));
-        Ok(address)
+        Ok(url)
     }
 
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter, ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+
+use crate::Socket;
 
 const HEADER_BYTES: usize = 15;
 /// Twice the largest log entry.
@@ -57,10 +58,10 @@ pub(crate) fn encode(message: &impl Serialize) -> Result<Bytes, String> {
     Ok(body.into())
 }
 
-pub(crate) struct FrameReader(BufReader<OwnedReadHalf>);
+pub(crate) struct FrameReader(BufReader<ReadHalf<Socket>>);
 
 impl FrameReader {
-    pub(crate) fn new(socket: OwnedReadHalf) -> Self {
+    pub(crate) fn new(socket: ReadHalf<Socket>) -> Self {
         Self(BufReader::with_capacity(BUFFER_BYTES, socket))
     }
 
@@ -93,7 +94,7 @@ impl FrameReader {
 
 /// Returns when every sender has gone.
 pub(crate) async fn write_frames(
-    socket: OwnedWriteHalf,
+    socket: WriteHalf<Socket>,
     frames: &mut mpsc::UnboundedReceiver<Frame>,
 ) -> io::Result<()> {
     let mut socket = BufWriter::with_capacity(BUFFER_BYTES, socket);

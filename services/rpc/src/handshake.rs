@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use bytes::{Buf, BufMut};
 use esker_types::{ClusterId, NodeId};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+
+use crate::Socket;
 
 const MAGIC: [u8; 4] = *b"ESKR";
 const GREETING_BYTES: usize = 24;
@@ -25,14 +26,14 @@ pub struct Identity {
 /// that came back empty at its old address is never asked about what its predecessor held.
 ///
 /// `ConnectionRefused` means that the wanted node is not at this address.
-pub(crate) async fn greet(socket: &mut TcpStream, called: Identity) -> io::Result<()> {
-    socket.set_nodelay(true)?;
+pub(crate) async fn greet(socket: &mut Socket, called: Identity) -> io::Result<()> {
     let mut greeting = MAGIC.to_vec();
     greeting.put_u16_le(*VERSIONS.start());
     greeting.put_u16_le(*VERSIONS.end());
     greeting.put_u64_le(called.cluster.0);
     greeting.put_u64_le(called.node.0);
     socket.write_all(&greeting).await?;
+    socket.flush().await?;
 
     let mut theirs = [0; GREETING_BYTES];
     socket.read_exact(&mut theirs).await?;

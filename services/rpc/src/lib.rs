@@ -15,6 +15,8 @@ pub use handshake::{Identity, VERSIONS};
 pub use peer::{Call, CallError, Peer};
 pub use service::{Acceptance, Service};
 
+type Socket = esker_tls::Stream<tokio::net::TcpStream>;
+
 /// A request and its reply, both in postcard. Postcard is positional, so neither may change once released:
 /// add a method with a new `ID`, raise [`VERSIONS`], and keep serving the old one while its version is supported.
 pub trait Method: Serialize + DeserializeOwned + Send + 'static {

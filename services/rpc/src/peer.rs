@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use esker_tls::Tls;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -15,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::frame::{self, Frame, FrameReader, Kind, SILENCE};
 use crate::handshake::greet;
-use crate::{Identity, Method};
+use crate::{Identity, Method, Socket};
 
 const FIRST_RECONNECT: Duration = Duration::from_millis(10);
 const SLOWEST_RECONNECT: Duration = Duration::from_millis(250);
@@ -49,11 +50,11 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn connect(address: &str, identity: Identity) -> Self {
+    pub fn connect(address: &str, identity: Identity, tls: Tls) -> Self {
         let (sender, frames) = mpsc::unbounded_channel();
         let link = Arc::new(Mutex::new(Link { outbound: Ok(sender), waiting: HashMap::new(), calls_made: 0 }));
         let (report_gone, gone) = watch::channel(false);
-        let task = tokio::spawn(stay_connected(address.to_owned(), identity, link.clone(), frames, report_gone));
+        let task = tokio::spawn(stay_connected(address.to_owned(), identity, tls, link.clone(), frames, report_gone));
         Self { link, gone, _connection: AbortOnDropHandle::new(task) }
     }
 
@@ -135,13 +136,14 @@ impl Drop for Peer {
 async fn stay_connected(
     address: String,
     identity: Identity,
+    tls: Tls,
     link: Arc<Mutex<Link>>,
     first_frames: mpsc::UnboundedReceiver<Frame>,
     gone: watch::Sender<bool>,
 ) {
     let (mut queued, mut reached, mut pause) = (Some(first_frames), false, FIRST_RECONNECT);
     loop {
-        let (error, outcome): (_, fn(String) -> CallError) = match open(&address, identity).await {
+        let (error, outcome): (_, fn(String) -> CallError) = match open(&address, identity, &tls).await {
             Ok(socket) => {
                 (reached, pause) = (true, FIRST_RECONNECT);
                 gone.send_replace(false);
@@ -172,16 +174,18 @@ async fn stay_connected(
     }
 }
 
-async fn open(address: &str, identity: Identity) -> io::Result<TcpStream> {
+async fn open(address: &str, identity: Identity, tls: &Tls) -> io::Result<Socket> {
     let attempt = async {
-        let mut socket = TcpStream::connect(address).await?;
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let mut socket = tls.connect(address, socket).await?;
         greet(&mut socket, identity).await.map(|()| socket)
     };
     timeout(SILENCE, attempt).await.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "it does not answer"))?
 }
 
-async fn exchange(socket: TcpStream, link: &Mutex<Link>, frames: &mut mpsc::UnboundedReceiver<Frame>) -> io::Error {
-    let (reader, writer) = socket.into_split();
+async fn exchange(socket: Socket, link: &Mutex<Link>, frames: &mut mpsc::UnboundedReceiver<Frame>) -> io::Error {
+    let (reader, writer) = tokio::io::split(socket);
     let mut reader = FrameReader::new(reader);
     let receive = async {
         loop {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use esker_tls::Tls;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -57,12 +58,12 @@ impl Service {
     }
 
     /// Serves until dropped, which closes every connection.
-    pub async fn serve(self, listener: TcpListener, identity: Identity) {
+    pub async fn serve(self, listener: TcpListener, identity: Identity, tls: Tls) {
         let (service, mut connections) = (Arc::new(self), JoinSet::new());
         loop {
             match listener.accept().await {
                 Ok((socket, from)) => {
-                    let served = service.clone().serve_connection(socket, identity);
+                    let served = service.clone().serve_connection(socket, identity, tls.clone());
                     connections
                         .spawn(served.map(move |ended| tracing::debug!(%from, ?ended, "a node's connection ended")));
                     while connections.try_join_next().is_some() {}
@@ -75,9 +76,11 @@ impl Service {
         }
     }
 
-    async fn serve_connection(self: Arc<Self>, mut socket: TcpStream, identity: Identity) -> io::Result<()> {
+    async fn serve_connection(self: Arc<Self>, socket: TcpStream, identity: Identity, tls: Tls) -> io::Result<()> {
+        socket.set_nodelay(true)?;
+        let mut socket = tls.accept(socket).await?;
         timeout(SILENCE, greet(&mut socket, identity)).await??;
-        let (reader, writer) = socket.into_split();
+        let (reader, writer) = tokio::io::split(socket);
         let (outbound, mut frames) = mpsc::unbounded_channel();
         tokio::select! {
             ended = self.receive(FrameReader::new(reader), outbound) => ended,

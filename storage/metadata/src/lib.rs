@@ -12,7 +12,7 @@ mod store;
 mod view;
 
 pub use embedded::EmbeddedStore;
-pub use etcd::EtcdStore;
+pub use etcd::{EtcdAccess, EtcdStore};
 pub use metadata::{Metadata, SHARDS_CREATED_AT_ONCE};
 pub use ownership::Ownership;
 pub use records::{ClusterRecord, DEFAULT_POOL, NodeRecord, ShardRecord};

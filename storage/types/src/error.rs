@@ -35,10 +35,13 @@ pub enum ErrorCode {
     SchemaViolation,
     /// A new schema breaks its topic's rule of compatibility.
     SchemaIncompatible,
+    Forbidden,
+    /// A tenant or a namespace cannot be deleted while it holds anything.
+    NotEmpty,
 }
 
 impl ErrorCode {
-    const NAMES: [(Self, &'static str); 16] = [
+    const NAMES: [(Self, &'static str); 18] = [
         (Self::InvalidRequest, "invalid_request"),
         (Self::NotFound, "not_found"),
         (Self::SequenceGap, "sequence_gap"),
@@ -55,6 +58,8 @@ impl ErrorCode {
         (Self::VersionConflict, "version_conflict"),
         (Self::SchemaViolation, "schema_violation"),
         (Self::SchemaIncompatible, "schema_incompatible"),
+        (Self::Forbidden, "forbidden"),
+        (Self::NotEmpty, "not_empty"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -105,6 +110,10 @@ impl Error {
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::InvalidRequest, message)
+    }
+
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::Forbidden, message)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::name::check_part;
 use crate::schema::Compatibility;
-use crate::{Keep, Namespace, Result, Retention, TopicConfig};
+use crate::{ColumnPolicy, Keep, Namespace, Result, Retention, TopicConfig};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenancy {
@@ -29,17 +29,20 @@ pub struct Tenant {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policies {
-    pub lifetime: Lifetime,
+    pub inherited: Inherited,
     pub compatibility: Option<Compatibility>,
     /// Whether a Pulsar producer's message is dropped if its sequence id is not above the last.
     pub deduplication: Option<bool>,
+    pub auto_create: Option<bool>,
 }
 
 /// The policies that a topic's shard acts on by itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lifetime {
+pub struct Inherited {
     pub retention: Retention,
     pub ttl: Option<Keep<Duration>>,
+    pub columns: Option<ColumnPolicy>,
+    pub validate: Option<bool>,
 }
 
 impl Tenancy {
@@ -52,10 +55,35 @@ impl Tenancy {
     }
 }
 
-impl Lifetime {
+impl Policies {
+    /// Whether a missing topic is created by its first use.
+    pub fn creates_topics(&self) -> bool {
+        self.auto_create != Some(false)
+    }
+
+    #[must_use]
+    pub fn merged_into(&self, base: &Self) -> Self {
+        let retention = self.inherited.retention.merged_into(base.inherited.retention);
+        let others = base.inherited.under(&self.inherited.under(&TopicConfig::default()));
+        Self {
+            inherited: Inherited { retention, ..Inherited::of(&others) },
+            compatibility: self.compatibility.or(base.compatibility),
+            deduplication: self.deduplication.or(base.deduplication),
+            auto_create: self.auto_create.or(base.auto_create),
+        }
+    }
+}
+
+impl Inherited {
+    pub fn of(&TopicConfig { retention, ttl, columns, validate, .. }: &TopicConfig) -> Self {
+        Self { retention, ttl, columns, validate }
+    }
+
     /// A retention that gives any bound replaces the namespace's whole.
     pub fn under(self, own: &TopicConfig) -> TopicConfig {
         let retention = if own.retention == Retention::default() { self.retention } else { own.retention };
-        TopicConfig { retention, ttl: own.ttl.or(self.ttl), ..own.clone() }
+        let (ttl, columns, validate) =
+            (own.ttl.or(self.ttl), own.columns.or(self.columns), own.validate.or(self.validate));
+        TopicConfig { retention, ttl, columns, validate, ..own.clone() }
     }
 }

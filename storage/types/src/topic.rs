@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::tenancy::Lifetime;
+use crate::tenancy::Inherited;
 use crate::{BacklogQuota, Error, Keep, Offset, Result, Retention, Timestamp, TopicId, TopicName, limits};
 
 /// Which typed columns a topic's Parquet files and SQL table have beside the envelope.
@@ -99,7 +99,7 @@ pub struct TopicInfo {
     pub created: Timestamp,
     pub config: TopicConfig,
     /// From its namespace. It applies where `config` is silent.
-    pub inherited: Lifetime,
+    pub inherited: Inherited,
     /// How many times the cluster has been restored from its bucket.
     pub incarnation: u64,
     /// The first record that has not expired. On a partitioned topic, offsets and sizes are sums.

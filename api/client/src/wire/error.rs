@@ -30,11 +30,13 @@ pub struct ErrorObject {
 pub fn http_status(code: ErrorCode) -> u16 {
     match code {
         ErrorCode::InvalidRequest => 400,
+        ErrorCode::Forbidden => 403,
         ErrorCode::NotFound => 404,
         ErrorCode::SequenceGap
         | ErrorCode::IdempotencyConflict
         | ErrorCode::ConsumerConflict
         | ErrorCode::SchemaIncompatible
+        | ErrorCode::NotEmpty
         | ErrorCode::VersionConflict => 409,
         ErrorCode::TooLarge => 413,
         ErrorCode::UnsupportedMediaType => 415,

@@ -67,7 +67,9 @@ pub struct RetentionSettings {
 }
 
 /// A null that was taken for "left out" would let `PATCH` go on removing records.
-fn null_is_forever<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<RetentionSettings>, D::Error> {
+pub(super) fn null_is_forever<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<RetentionSettings>, D::Error> {
     match Value::deserialize(deserializer)? {
         Value::Null => Ok(Some(RetentionSettings {
             time: Some(Keep::Forever),
@@ -87,7 +89,7 @@ where
     keep(Value::deserialize(deserializer)?).map(Some).map_err(|error| de::Error::custom(error.at("retention")))
 }
 
-fn ttl<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Keep<Duration>>, D::Error> {
+pub(super) fn ttl<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Keep<Duration>>, D::Error> {
     keep(Value::deserialize(deserializer)?).map(Some).map_err(|error| de::Error::custom(error.at("ttl")))
 }
 
@@ -110,11 +112,11 @@ fn null_is_false<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bo
     }
 }
 
-fn null_is_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
+pub(super) fn null_is_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<bool>, D::Error> {
     Ok(Option::deserialize(deserializer)?.or(Some(false)))
 }
 
-fn as_text<S: Serializer>(bound: &Option<impl ToString>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_text<S: Serializer>(bound: &Option<impl ToString>, serializer: S) -> Result<S::Ok, S::Error> {
     bound.as_ref().map(ToString::to_string).serialize(serializer)
 }
 

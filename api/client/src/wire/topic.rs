@@ -1,4 +1,4 @@
-use esker_types::tenancy::Lifetime;
+use esker_types::tenancy::Inherited;
 use esker_types::{
     Error, FileInfo, Offset, Result, Timestamp, TopicConfig, TopicFiles, TopicInfo, TopicName, TopicPage,
 };
@@ -19,7 +19,7 @@ pub struct TopicDescription {
     /// The settings that were given; the others have their defaults.
     #[serde(deserialize_with = "known_settings")]
     pub config: TopicSettings,
-    /// The retention and TTL of its namespace, if that has any. They apply where `config` is silent.
+    /// The settings of its namespace, if that has any. They apply where `config` is silent.
     #[serde(default, deserialize_with = "known_settings", skip_serializing_if = "is_empty")]
     pub inherited: TopicSettings,
     /// How many times the cluster has been restored from its bucket.
@@ -69,13 +69,12 @@ impl TryFrom<TopicDescription> for TopicInfo {
     type Error = Error;
 
     fn try_from(topic: TopicDescription) -> Result<Self> {
-        let TopicConfig { retention, ttl, .. } = topic.inherited.into();
         Ok(Self {
             name: topic.name.parse()?,
             id: topic.id.parse().map_err(|_| Error::invalid("the topic's id is not a hexadecimal number"))?,
             created: topic.created.parse()?,
             config: topic.config.into(),
-            inherited: Lifetime { retention, ttl },
+            inherited: Inherited::of(&topic.inherited.into()),
             incarnation: topic.incarnation,
             start_offset: Offset(topic.start_offset),
             end_offset: Offset(topic.end_offset),

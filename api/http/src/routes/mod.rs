@@ -12,6 +12,7 @@ mod service;
 mod source;
 mod sql;
 mod subscriptions;
+mod tenancy;
 mod topics;
 
 use std::io;
@@ -29,18 +30,23 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::failure::{Failure, quoted};
+use crate::origins::{self, Origins};
 use crate::server::Server;
 use crate::websocket;
 
 pub(crate) type Shared = State<Arc<Server>>;
 
-pub(crate) fn router(server: Arc<Server>, others: Router) -> io::Result<Router> {
+pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> io::Result<Router> {
     let (router, description) = OpenApiRouter::with_openapi(openapi::outline())
         .routes(routes!(service::index))
         .routes(routes!(service::health))
         .routes(routes!(service::readiness))
         .routes(routes!(service::metrics))
         .routes(routes!(openapi::openapi))
+        .routes(routes!(tenancy::list_tenants))
+        .routes(routes!(tenancy::put_tenant, tenancy::describe_tenant, tenancy::delete_tenant))
+        .routes(routes!(tenancy::put_namespace, tenancy::patch_namespace))
+        .routes(routes!(tenancy::describe_namespace, tenancy::delete_namespace))
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::put_topic, topics::patch_topic, topics::describe_topic, topics::delete_topic))
         .routes(routes!(append::append, read::read))
@@ -67,6 +73,7 @@ pub(crate) fn router(server: Arc<Server>, others: Router) -> io::Result<Router> 
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(Extension(openapi::Document::of(&description)?))
+        .layer(from_fn_with_state(Arc::new(origins), origins::guard))
         .layer(from_fn_with_state(server.clone(), around_each))
         .with_state(server))
 }

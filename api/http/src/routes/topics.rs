@@ -24,6 +24,12 @@ pub(super) struct NamespacePath {
     namespace: String,
 }
 
+impl NamespacePath {
+    pub fn parsed(&self) -> esker_types::Result<Namespace> {
+        Namespace::new(&self.tenant, &self.namespace)
+    }
+}
+
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -49,7 +55,7 @@ pub(super) async fn list_topics(
     Names(path): Names<NamespacePath>,
     Params(params): Params<ListParams>,
 ) -> Answer<Json<TopicList>> {
-    let namespace = Namespace::new(&path.tenant, &path.namespace)?;
+    let namespace = path.parsed()?;
     let after =
         params.after.as_ref().map(|name| namespace.topic(name)).transpose().map_err(|error| error.at("after"))?;
     Ok(Json(server.broker.list(&namespace, after.as_ref(), params.limit()).await?.into()))

@@ -3,7 +3,6 @@
 use axum::extract::State;
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::http::{HeaderMap, StatusCode};
 use esker_client::wire::SubscriptionKind;
 use esker_types::subscription::{ChangeMode, ConsumerName, SubscriptionChange, SubscriptionRef, SubscriptionSettings};
 use esker_types::{Error, Result};
@@ -12,8 +11,8 @@ use utoipa::IntoParams;
 
 use super::{Connection, FrameFormat, RecordFrames, Source};
 use crate::encode::records::Encoding;
-use crate::failure::{Answer, Failure, quoted};
-use crate::request::{Params, Subscribed, Topic, TopicPath, position, single_header};
+use crate::failure::Answer;
+use crate::request::{Params, Subscribed, Topic, TopicPath, position};
 use crate::routes::Shared;
 
 const DEFAULT_CREDIT: u64 = 1000;
@@ -79,10 +78,9 @@ pub(crate) async fn websocket(
     State(server): Shared,
     Topic(topic): Topic,
     Params(params): Params<SocketParams>,
-    headers: HeaderMap,
     upgrade: Upgrade,
 ) -> Answer {
-    let upgrade = checked(upgrade, &headers)?;
+    let upgrade = checked(upgrade)?;
     params.refuse_idle_ones()?;
     let source = match (params.subscription, position("from", params.from.as_deref())?) {
         (Some(name), from) => {
@@ -131,10 +129,9 @@ pub(crate) async fn websocket_of_namespace(
     State(server): Shared,
     Subscribed(subscription): Subscribed,
     Params(params): Params<ConsumerParams>,
-    headers: HeaderMap,
     upgrade: Upgrade,
 ) -> Answer {
-    let upgrade = checked(upgrade, &headers)?;
+    let upgrade = checked(upgrade)?;
     let (consumer, window) = consumer_and_window(params.consumer, params.window)?;
     let source = Source::Subscription(Box::new(server.unless_stopping(subscription.connect(&consumer, window)).await?));
     let (credit, frames) = (params.credit.unwrap_or(DEFAULT_CREDIT), RecordFrames::new(params.encoding, params.format));
@@ -148,14 +145,6 @@ fn consumer_and_window(name: Option<String>, window: Option<u64>) -> Result<(Con
     Ok((name.map_or_else(|| Ok(ConsumerName::random()), |name| name.parse())?, window.unwrap_or(DEFAULT_WINDOW)))
 }
 
-/// Browsers let any page open a WebSocket to any host, so the server has to turn other sites away itself.
-fn checked(upgrade: Upgrade, headers: &HeaderMap) -> Answer<WebSocketUpgrade> {
-    let upgrade = upgrade.map_err(|cause| Error::invalid(format!("this route needs a WebSocket client: {cause}")))?;
-    let Some(origin) = single_header(headers, "origin")? else { return Ok(upgrade) };
-    let authority = origin.split_once("://").map(|(_, authority)| authority);
-    if authority.zip(single_header(headers, "host")?).is_some_and(|(from, host)| from.eq_ignore_ascii_case(host)) {
-        return Ok(upgrade);
-    }
-    let message = format!("a page from {} may not open a WebSocket on this server", quoted(origin));
-    Err(Failure::with_status(StatusCode::FORBIDDEN, Error::invalid(message)))
+fn checked(upgrade: Upgrade) -> Result<WebSocketUpgrade> {
+    upgrade.map_err(|cause| Error::invalid(format!("this route needs a WebSocket client: {cause}")))
 }

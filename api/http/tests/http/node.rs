@@ -64,6 +64,8 @@ impl Node {
             sql: Arc::new(Engine(engine)),
             registry: Registry::with_prefix("esker"),
             other_routes: <_>::default(),
+            tls: <_>::default(),
+            allowed_origins: vec!["https://App.example.com:443/".parse().unwrap()],
         };
         let serving = tokio::spawn(esker_http::serve(listener, api, shutdown.clone()));
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();

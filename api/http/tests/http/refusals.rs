@@ -6,7 +6,9 @@ use tokio::io::AsyncWriteExt;
 use crate::node::*;
 
 fn head(length: usize, more: &str) -> String {
-    format!("POST {T}/records HTTP/1.1\r\nHost: x\r\nContent-Type: {NDJSON}\r\nContent-Length: {length}\r\n{more}\r\n")
+    format!(
+        "POST {T}/records HTTP/1.1\r\nHost: localhost\r\nContent-Type: {NDJSON}\r\nContent-Length: {length}\r\n{more}\r\n"
+    )
 }
 
 #[tokio::test]

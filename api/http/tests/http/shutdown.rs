@@ -33,8 +33,9 @@ async fn streams_cut_by_shutdown_do_not_look_complete() {
 async fn shutdown_ends_long_polls_and_websockets_and_finishes_an_append() {
     let node = Node::start().await;
     node.fill(0..1).await;
-    let poll = node.raw(&format!("GET {T}/records?from=1&wait=5m HTTP/1.1\r\nHost: x\r\n\r\n")).await;
-    let head = format!("POST {T}/records HTTP/1.1\r\nHost: x\r\nContent-Type: {BYTES}\r\nContent-Length: 1\r\n");
+    let poll = node.raw(&format!("GET {T}/records?from=1&wait=5m HTTP/1.1\r\nHost: localhost\r\n\r\n")).await;
+    let head =
+        format!("POST {T}/records HTTP/1.1\r\nHost: localhost\r\nContent-Type: {BYTES}\r\nContent-Length: 1\r\n");
     let mut append = node.raw(&format!("{head}Expect: 100-continue\r\n\r\n")).await;
     append.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
     let mut socket = node.socket("from=latest").await;
@@ -59,7 +60,8 @@ async fn shutdown_does_not_wait_for_clients_that_do_nothing() {
         ok(node.append(BYTES, "", vec![b'x'; 5 * MIB])).await;
     }
     let _half_a_request = node.raw("GET /healthz HT").await;
-    let mut not_reading = node.raw(&format!("GET {T}/records HTTP/1.1\r\nHost: x\r\nAccept: {ARROW}\r\n\r\n")).await;
+    let mut not_reading =
+        node.raw(&format!("GET {T}/records HTTP/1.1\r\nHost: localhost\r\nAccept: {ARROW}\r\n\r\n")).await;
     not_reading.read_exact(&mut [0; 1024]).await.unwrap();
     let _silent = node.socket("from=earliest").await;
     node.shutdown.cancel();

@@ -141,7 +141,8 @@ async fn a_client_that_leaves_cancels_its_query() {
             Ok(QueryResult { schema: numbers(0).schema(), batches: batches.boxed() })
         })
         .await;
-        let client = node.raw("POST /v1/sql HTTP/1.1\r\nHost: x\r\nContent-Length: 12\r\n\r\n{\"query\":\"\"}").await;
+        let client =
+            node.raw("POST /v1/sql HTTP/1.1\r\nHost: localhost\r\nContent-Length: 12\r\n\r\n{\"query\":\"\"}").await;
         soon(started.cancelled()).await;
         assert!(!dropped.is_cancelled());
         drop(client);

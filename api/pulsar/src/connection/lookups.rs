@@ -20,6 +20,8 @@ pub(super) fn look_up(Lookup { topic, request }: Lookup, own_url: &str) -> Looke
     match names::topic(&topic).map_err(Refusal::fields) {
         Ok(_) => LookedUp {
             url: Some(own_url.to_owned()),
+            // Also without TLS here, for a client whose TLS ends at a load balancer.
+            tls_url: Some(own_url.replace("pulsar://", "pulsar+ssl://")),
             outcome: Some(CONNECT),
             is_authoritative: Some(true),
             is_behind_service_url: Some(true),

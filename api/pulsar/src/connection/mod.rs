@@ -11,9 +11,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use esker_broker::Broker;
 use esker_types::{Error, Result, limits};
-use tokio::io::{AsyncReadExt, sink};
+use tokio::io::{AsyncReadExt, ReadHalf, sink};
 use tokio::net::TcpStream;
-use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::timeout;
 
 use self::dispatch::Dispatcher;
@@ -39,7 +38,7 @@ pub(crate) struct Link {
 }
 
 struct Input {
-    socket: OwnedReadHalf,
+    socket: ReadHalf<esker_tls::Stream<TcpStream>>,
     buffer: BytesMut,
 }
 
@@ -71,12 +70,17 @@ pub(crate) async fn serve(adapter: Arc<Adapter>, stream: TcpStream) {
     let (Ok(local), Ok(peer), Ok(())) = (stream.local_addr(), stream.peer_addr(), stream.set_nodelay(true)) else {
         return;
     };
-    let ((socket, output), (outbox, queue)) = (stream.into_split(), Outbox::new());
+    let stream = match adapter.shutdown.run_until_cancelled(adapter.options.tls.accept(stream)).await {
+        Some(Ok(stream)) => stream,
+        Some(Err(error)) => return tracing::debug!(%peer, %error, "a TLS handshake failed"),
+        None => return,
+    };
+    let ((socket, output), (outbox, queue)) = (tokio::io::split(stream), Outbox::new());
     let mut input = Input { socket, buffer: BytesMut::new() };
     let mut writing = pin!(queue.write_to(output, adapter.options.keep_alive * 2));
     let reading = async {
         let outbox = outbox;
-        let conversation = converse(&adapter, &mut input, &outbox, format!("pulsar://{local}"));
+        let conversation = converse(&adapter, &mut input, &outbox, format!("{}://{local}", adapter.options.scheme()));
         if let Some(Err(error)) = adapter.shutdown.run_until_cancelled(conversation).await {
             tracing::debug!(%peer, %error, "closing a Pulsar connection");
             outbox.send(&Refusal::from(error).of(0)).await;

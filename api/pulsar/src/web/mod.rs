@@ -36,8 +36,12 @@ pub(crate) fn routes() -> Routes {
 async fn look_up(State(adapter): Shared, _: Topic, headers: HeaderMap) -> Answer<Json<Value>> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let host = host.ok_or_else(|| Error::invalid("the request has no Host header"))?;
-    let url =
-        adapter.options.service_url.clone().unwrap_or_else(|| format!("pulsar://{}:{}", host.host(), adapter.port));
-    // The C++ client insists on the one for TLS being there.
-    Ok(Json(json!({ "brokerUrl": url, "nativeUrl": url, "brokerUrlTls": "", "httpUrl": format!("http://{host}") })))
+    let options = &adapter.options;
+    let own = || format!("{}://{}:{}", options.scheme(), host.host(), adapter.port);
+    let url = options.service_url.clone().unwrap_or_else(own);
+    // The C++ client insists on both being there.
+    let (plain, tls) = if url.starts_with(crate::TLS_SCHEME) { ("", &*url) } else { (&*url, "") };
+    let (http_key, http) = if options.tls.is_on() { ("httpUrlTls", "https") } else { ("httpUrl", "http") };
+    let http_url = format!("{http}://{host}");
+    Ok(Json(json!({ "brokerUrl": plain, "nativeUrl": plain, "brokerUrlTls": tls, http_key: http_url })))
 }

@@ -26,7 +26,7 @@ impl From<Error> for Failure {
     fn from(Error { code, message, .. }: Error) -> Self {
         let status = match code {
             ErrorCode::NotFound => StatusCode::NOT_FOUND,
-            ErrorCode::SchemaIncompatible | ErrorCode::ConsumerConflict => StatusCode::CONFLICT,
+            ErrorCode::SchemaIncompatible | ErrorCode::ConsumerConflict | ErrorCode::NotEmpty => StatusCode::CONFLICT,
             ErrorCode::SchemaViolation => StatusCode::UNPROCESSABLE_ENTITY,
             ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorCode::Throttled => StatusCode::TOO_MANY_REQUESTS,

@@ -66,6 +66,7 @@ messages! {
     }
     LookedUp = 24 {
         1 url: Option<String> = string optional;
+        2 tls_url: Option<String> = string optional;
         /// 1 is to connect, and 2 a failure.
         3 outcome: Option<i32> = int32 optional;
         4 request: u64 = uint64 required;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use esker_bookie::RemoteBookie;
 use esker_metadata::{ClusterView, Metadata, Revision};
 use esker_rpc::{Identity, Peer};
+use esker_tls::Tls;
 use esker_types::{NodeId, Role};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -24,13 +25,14 @@ struct Connection {
 pub(super) struct Peers {
     me: NodeId,
     metadata: Metadata,
+    tls: Tls,
     own_bookie: Option<Member>,
     connections: HashMap<NodeId, Connection>,
 }
 
 impl Peers {
-    pub(super) fn new(me: NodeId, metadata: Metadata, own_bookie: Option<Member>) -> Self {
-        Self { me, metadata, own_bookie, connections: HashMap::new() }
+    pub(super) fn new(me: NodeId, metadata: Metadata, tls: Tls, own_bookie: Option<Member>) -> Self {
+        Self { me, metadata, tls, own_bookie, connections: HashMap::new() }
     }
 
     pub(super) fn roster_for(&mut self, view: &Arc<ClusterView>, stale: bool) -> Roster {
@@ -66,7 +68,7 @@ impl Peers {
                 known => {
                     let kept = known.map(|known| known.peer).filter(|peer| peer.is_connected());
                     let identity = Identity { cluster: view.cluster.id, node: record.id };
-                    let peer = kept.unwrap_or_else(|| Arc::new(Peer::connect(address, identity)));
+                    let peer = kept.unwrap_or_else(|| Arc::new(Peer::connect(address, identity, self.tls.clone())));
                     let _undertaker =
                         registered.map(|revision| self.declare_dead_when_gone(record.id, revision, &peer));
                     Connection { registered, peer, _undertaker }

@@ -56,7 +56,7 @@ impl Placement {
         roster: watch::Sender<Arc<Roster>>,
         routes: watch::Sender<Routes>,
     ) -> Self {
-        let peers = Peers::new(context.node, context.metadata.clone(), own_bookie);
+        let peers = Peers::new(context.node, context.metadata.clone(), context.tls.clone(), own_bookie);
         let (held, failures, ownerless_since) = Default::default();
         Self { context, peers, roster, routes, held, failures, ownerless_since }
     }

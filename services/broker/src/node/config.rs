@@ -30,6 +30,8 @@ pub struct Joining {
     /// For the other nodes, which reach it at `address`.
     pub listener: TcpListener,
     pub address: String,
+    /// For connections to and from the other nodes.
+    pub tls: esker_tls::Tls,
     /// These two apply only if this node is the one that creates the cluster.
     pub quorum: Quorum,
     pub shards: u16,

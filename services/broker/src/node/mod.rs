@@ -15,6 +15,7 @@ use esker_cold::{Bucket, CacheConfig, ColdReader, ColdWriter, CpuPool};
 use esker_metadata::{ClusterView, Metadata, NodeRecord};
 use esker_replication::Quorum;
 use esker_rpc::{Identity, Service};
+use esker_tls::Tls;
 use esker_types::{Error, ErrorCode, NodeId, Result, Role};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
@@ -65,7 +66,7 @@ struct Parts {
     view: ClusterView,
     bookie: Option<LocalBookie>,
     record: NodeRecord,
-    listener: Option<TcpListener>,
+    listener: Option<(TcpListener, Tls)>,
 }
 
 impl Node {
@@ -116,7 +117,7 @@ impl Node {
 
     /// Like [`Self::join`], with the journal's disk and the bucket given.
     pub async fn join_on(config: NodeConfig, joining: Joining, disk: Arc<dyn Disk>, bucket: Bucket) -> Result<Self> {
-        let Joining { metadata, mut roles, zone, listener, address, quorum, shards } = joining;
+        let Joining { metadata, mut roles, zone, listener, address, tls, quorum, shards } = joining;
         roles.sort();
         roles.dedup();
         let bookie =
@@ -126,7 +127,8 @@ impl Node {
         let record =
             node_record(bookie.as_ref().map_or_else(NodeId::random, LocalBookie::id), roles, zone, Some(address));
         let mut node =
-            Self::start(Parts { config, bucket, metadata, view, bookie, record, listener: Some(listener) }).await?;
+            Self::start(Parts { config, bucket, metadata, view, bookie, record, listener: Some((listener, tls)) })
+                .await?;
         node._directory_lock = Some(disk);
         Ok(node)
     }
@@ -148,6 +150,7 @@ impl Node {
             node: record.id,
             incarnation,
             metadata: metadata.clone(),
+            tls: listener.as_ref().map(|(_, tls)| tls.clone()).unwrap_or_default(),
             roster: roster.subscribe(),
             cold_reader: ColdReader::open(bucket.clone(), pool.clone(), cache).await?,
             compactions: Compactions::new(pool.clone(), data_dir, settings.compaction_memory()),
@@ -168,8 +171,8 @@ impl Node {
         let router = Router::new(routes.clone(), context.settings.patience);
 
         let mut tasks = Vec::new();
-        if let Some(listener) = listener {
-            tasks.push(tokio::spawn(service(&router, own_bookie.clone()).serve(listener, identity)));
+        if let Some((listener, tls)) = listener {
+            tasks.push(tokio::spawn(service(&router, own_bookie.clone()).serve(listener, identity, tls)));
         }
         let (stopping, handed_over, leave) = <(CancellationToken, CancellationToken, CancellationToken)>::default();
         let (membership, updates) = watch::channel(Membership::untrusted(view));

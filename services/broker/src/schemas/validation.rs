@@ -88,7 +88,11 @@ impl Validator {
             }
             _ => error,
         });
-        let versions = Arc::new(versions?);
+        let versions = match versions {
+            // The namespace has asked for validation, and this append would have created the topic.
+            Err(error) if error.code == ErrorCode::NotFound => Arc::default(),
+            versions => Arc::new(versions?),
+        };
         if versions.is_empty() {
             let message = format!("{name} validates its records, but has no schema; set one, or turn validate off");
             return Err(Error::new(ErrorCode::SchemaViolation, message).with("record", first.0 + 1));

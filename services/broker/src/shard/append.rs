@@ -71,7 +71,7 @@ impl PreparedAppend {
         let existing = draft.get(&TopicHead::key(name))?;
         // A new topic has a new id, so none of its other rows can exist.
         let is_new = existing.is_none();
-        let head = existing.unwrap_or_else(|| draft.new_head(name));
+        let head = existing.map_or_else(|| draft.implied_head(name), Ok)?;
         if let TopicKind::Parent(_) = head.kind {
             return Err(partitioned(name).into());
         }
@@ -106,7 +106,7 @@ impl PreparedAppend {
         }
 
         if answer.duplicates < self.count {
-            check_validated(&head.config, self.validated)?;
+            check_validated(&head, self.validated)?;
             answer.key_versions.extend(self.store(draft, name, head, answer.duplicates, measured)?);
             if let Some(producer) = &self.producer {
                 row.advance(end, self.count - answer.duplicates);

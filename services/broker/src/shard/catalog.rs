@@ -69,7 +69,7 @@ impl Shard {
             id,
             created: head.created,
             config: head.config,
-            inherited: self.context.lifetime_of(name),
+            inherited: self.context.inherited_by(name),
             incarnation: self.context.incarnation,
             start_offset: start,
             end_offset: head.end_offset,

@@ -71,7 +71,7 @@ impl Draft<'_> {
         now: Timestamp,
     ) -> Step<()> {
         let before = head.effective();
-        (head.config, head.inherited) = (config, self.context().lifetime_of(name));
+        (head.config, head.inherited) = (config, self.context().inherited_by(name));
         let config = head.effective();
         if config != before && !matches!(head.kind, TopicKind::Parent(_)) {
             let has_work =
@@ -150,7 +150,7 @@ impl Shard {
         let is_current = |head: &TopicHead| head.topic == expiry.topic && head.expiry_due == Some(expiry.due);
         let Some(seen) = self.look_up(name).await?.filter(is_current) else { return Ok(()) };
         // Nothing is removed under a policy that has been replaced.
-        if seen.inherited != self.context.lifetime_of(name) {
+        if seen.inherited != self.context.inherited_by(name) {
             return self.inherit(name).await;
         }
         let config = seen.effective();

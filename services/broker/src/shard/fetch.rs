@@ -221,7 +221,7 @@ impl Shard {
                 Ok((head, hot_start, erasures, cold))
             })
             .await?;
-        let (topic, policy) = (head.topic, head.config.columns.unwrap_or_default());
+        let (topic, policy) = (head.topic, head.effective().columns.unwrap_or_default());
         let (mut runs, mut columns) = (Vec::new(), Columns::default());
         let start = head.start_offset;
         if hot_start > start {

@@ -142,7 +142,7 @@ impl Shard {
         };
         if admission.producer.is_none() && admission.idempotency.is_none() {
             let head = self.look_up(name).await?;
-            head.iter().try_for_each(|head| check_validated(&head.config, admission.validated))?;
+            head.iter().try_for_each(|head| check_validated(head, admission.validated))?;
             let parent = usable(head);
             return Ok(parent.map(|(topic, ready)| Route::even(topic, ready, Recognition::None)));
         }

@@ -2,7 +2,7 @@
 //! takes parsing is done outside its lock, by `crate::schemas`.
 
 use esker_types::schema::{Compatibility, SchemaDefinition, SchemaSummary};
-use esker_types::{Error, Result, TopicConfig, TopicName, limits};
+use esker_types::{Error, Result, TopicName, limits};
 use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Step};
@@ -14,8 +14,8 @@ use crate::state::schema_rows::Registry;
 const UNVALIDATED: &str = "unvalidated";
 
 /// Passes unless the topic validates, and the records have not been through that.
-pub(super) fn check_validated(config: &TopicConfig, validated: bool) -> Result<()> {
-    if config.validates() && !validated {
+pub(super) fn check_validated(head: &TopicHead, validated: bool) -> Result<()> {
+    if head.effective().validates() && !validated {
         return Err(Error::unavailable("the records are still to be validated").with(UNVALIDATED, 1));
     }
     Ok(())
@@ -59,7 +59,7 @@ fn check_owns_schema(name: &TopicName, head: &TopicHead) -> Result<()> {
 impl Admission {
     /// A retry is let through, even if the schema has changed since: some of its records may be stored.
     pub(super) fn check_validated(&self, draft: &mut Draft<'_>, head: &TopicHead) -> Step<()> {
-        let Err(refusal) = check_validated(&head.config, self.validated) else { return Ok(()) };
+        let Err(refusal) = check_validated(head, self.validated) else { return Ok(()) };
         let now = draft.now();
         let is_retry = match (&self.idempotency, &self.producer) {
             (Some((key, _)), _) if draft.get(&head.topic.routed_request(key))?.is_some_and(|row| row.expires > now) => {
@@ -100,7 +100,7 @@ impl Shard {
                     (head.topic, draft.get(&head.topic.registry())?.unwrap_or_default())
                 }
                 None => {
-                    let head = draft.new_head(name);
+                    let head = draft.implied_head(name)?;
                     draft.change(TopicHead::key(name).put(&head)?);
                     (head.topic, Registry::default())
                 }

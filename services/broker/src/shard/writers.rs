@@ -112,7 +112,7 @@ impl Shard {
         self.decide(|draft| {
             let existing = draft.get(&TopicHead::key(name))?;
             let progress = existing.as_ref().map(|head| draft.get(&head.topic.writer(&writer.name))).transpose()?;
-            let mut head = existing.clone().unwrap_or_else(|| draft.new_head(name));
+            let mut head = existing.clone().map_or_else(|| draft.implied_head(name), Ok)?;
             if let TopicKind::Parent(_) = head.kind {
                 return Err(partitioned(name).into());
             }

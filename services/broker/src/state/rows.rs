@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use esker_cold::{ColdRun, Columns};
-use esker_types::tenancy::Lifetime;
+use esker_types::tenancy::Inherited;
 use esker_types::writer::WriterProgress;
 use esker_types::{
     Epoch, IdempotencyKey, Namespace, Offset, ProducerName, Slot, Timestamp, TopicConfig, TopicId, TopicName,
@@ -85,7 +85,7 @@ pub(crate) struct TopicHead {
     pub created: Timestamp,
     /// Its own settings. Retention and TTL go by [`TopicHead::effective`].
     pub config: TopicConfig,
-    pub inherited: Lifetime,
+    pub inherited: Inherited,
     pub kind: TopicKind,
     /// Records below it have expired. It only rises.
     pub start_offset: Offset,
@@ -116,7 +116,7 @@ impl TopicHead {
             topic: TopicRef { slot: name.slot(), id: TopicId::random() },
             created: now,
             config: TopicConfig::default(),
-            inherited: Lifetime::default(),
+            inherited: Inherited::default(),
             kind: TopicKind::Plain,
             start_offset: Offset(0),
             end_offset: Offset(0),

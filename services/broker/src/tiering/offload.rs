@@ -187,7 +187,7 @@ async fn plan(shard: &Shard, round: &Round) -> Result<(OffloadPlan, HashMap<Topi
     for runs in tables {
         let topic = &topics[&runs.topic];
         let stored = heads.remove(&runs.topic).unwrap_or_default().columns;
-        let policy = topic.head.config.columns.unwrap_or_default();
+        let policy = topic.head.effective().columns.unwrap_or_default();
         let Offloaded::With(columns) = shard.columns_to_offload(&topic.name, policy, stored, deadline).await? else {
             let path = esker_cold::shared_path(shard.id, ObjectId::random());
             files.push(PlannedFile { path, contents: FileContents::Shared(vec![runs]) });

@@ -1,5 +1,5 @@
 use esker_broker::Broker;
-use esker_types::tenancy::{Lifetime, Tenancy};
+use esker_types::tenancy::{Inherited, Tenancy};
 use esker_types::{Keep, Namespace, Offset, Retention};
 
 use crate::partitions::partition;
@@ -13,7 +13,7 @@ const HOUR: i64 = 3600;
 pub async fn retain_all(broker: &Broker, namespace: &str, retention: Retention) {
     let namespace: Namespace = namespace.parse().unwrap();
     let change =
-        |all: &mut Tenancy| all.namespaces.entry(namespace.clone()).or_default().lifetime.retention = retention;
+        |all: &mut Tenancy| all.namespaces.entry(namespace.clone()).or_default().inherited.retention = retention;
     broker.change_tenancy(change).await.unwrap();
 }
 
@@ -83,7 +83,7 @@ async fn a_restore_brings_back_the_latest_policies() {
     for count in [2, 3] {
         lose_disk_and_restore(&mut world).await;
         let inherited = world.broker().describe(&name("t")).await.unwrap().inherited;
-        assert_eq!(inherited, Lifetime { retention: hours(count), ttl: None });
+        assert_eq!(inherited, Inherited { retention: hours(count), ..<_>::default() });
         retain_all(&world.broker(), "public/default", hours(3)).await;
     }
 }

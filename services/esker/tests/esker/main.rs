@@ -10,4 +10,5 @@ mod schema_command;
 mod serve;
 mod sql_command;
 mod subscription_command;
+mod tenancy_commands;
 mod topic_settings;

@@ -60,6 +60,49 @@ fn a_variable_beats_the_file_and_a_busy_port_says_what_to_do() {
 }
 
 #[test]
+fn no_listener_is_opened_beyond_loopback_unless_that_is_asked_for() {
+    let directory = tempfile::tempdir().unwrap();
+    for (flags, flag) in [
+        (&["--listen=0.0.0.0:0"][..], "--listen"),
+        (&["--listen=[::]:0", "--insecure=false"], "--listen"),
+        (&["--pulsar-listen=0.0.0.0:0"], "--pulsar-listen"),
+        (&["--internal-listen=0.0.0.0:0", "--metadata=etcd://127.0.0.1:1"], "--internal-listen"),
+    ] {
+        let output = esker(directory.path(), &[&["serve"], flags].concat());
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(message.starts_with(&format!("error: {flag} ")) && message.contains("add --insecure"), "{message}");
+    }
+    // The address is kept for documentation, so that the attempt gets as far as the system's refusal.
+    std::fs::write(directory.path().join("esker.toml"), "insecure = true").unwrap();
+    for leave in ["--insecure", "--config=esker.toml"] {
+        let output = esker(directory.path(), &["serve", "--listen=192.0.2.1:0", leave]);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(message.contains("cannot listen on 192.0.2.1:0"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn every_line_of_a_json_log_is_an_object_and_so_is_a_last_error() {
+    let directory = tempfile::tempdir().unwrap();
+    let (data, log) = (directory.path().join("data"), directory.path().join("log"));
+    let args = vec![
+        "serve".into(),
+        "--log-format=json".into(),
+        "--listen=127.0.0.1:0".into(),
+        "--data-dir".into(),
+        data.into(),
+    ];
+    let command = ServerCommand { binary: BINARY.into(), args, log: log.clone() };
+    ServerProcess::start(command).await.unwrap().terminate().await.unwrap();
+    let log = std::fs::read_to_string(log).unwrap();
+    let lines: Vec<serde_json::Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["message"] == "starting" && line["node"].is_string()), "{log}");
+
+    let output = esker(directory.path(), &["serve", "--log-format=json", "--listen=nowhere"]);
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&output.stderr).unwrap()["level"], "ERROR");
+}
+
+#[test]
 fn the_demo_takes_a_file_and_leaves_the_parquet_that_it_points_to() {
     let directory = tempfile::tempdir().unwrap();
     let rows: String = (0..200).map(|row| format!("{row};city {}\r\n", row % 3)).collect();

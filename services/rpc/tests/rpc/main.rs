@@ -56,13 +56,13 @@ async fn start() -> (String, JoinHandle<()>, mpsc::UnboundedReceiver<mpsc::Recei
         acceptance.accept();
         async move { alive.closed().await }
     });
-    (address, tokio::spawn(service.serve(listener, NODE)), hangs)
+    (address, tokio::spawn(service.serve(listener, NODE, <_>::default())), hangs)
 }
 
 #[tokio::test]
 async fn requests_start_in_the_order_made_whatever_their_size() {
     let (address, _server, _) = start().await;
-    let peer = Peer::connect(&address, NODE);
+    let peer = Peer::connect(&address, NODE, <_>::default());
     let payload = |index: u64| bytes::Bytes::from(vec![index as u8; if index % 50 == 1 { 3 << 20 } else { 3 }]);
     let calls: Vec<_> = (0..200).map(|index| peer.call(&Count(payload(index)))).collect();
     for (index, call) in (0..).zip(calls) {
@@ -73,7 +73,7 @@ async fn requests_start_in_the_order_made_whatever_their_size() {
 #[tokio::test]
 async fn a_dropped_call_cancels_its_handler() {
     let (address, _server, mut hangs) = start().await;
-    let peer = Peer::connect(&address, NODE);
+    let peer = Peer::connect(&address, NODE, <_>::default());
     let mut call = peer.call(&Hang);
     assert!(call.accepted().await);
     let mut handler = hangs.recv().await.unwrap();
@@ -85,7 +85,7 @@ async fn a_dropped_call_cancels_its_handler() {
 #[tokio::test]
 async fn a_node_that_dies_leaves_its_calls_unknown_and_is_seen_to_be_gone() {
     let (address, server, _hangs) = start().await;
-    let peer = Peer::connect(&address, NODE);
+    let peer = Peer::connect(&address, NODE, <_>::default());
     let mut call = peer.call(&Hang);
     assert!(call.accepted().await);
     server.abort();
@@ -97,7 +97,7 @@ async fn a_node_that_dies_leaves_its_calls_unknown_and_is_seen_to_be_gone() {
 #[tokio::test]
 async fn a_node_that_goes_silent_leaves_its_calls_unknown_but_is_not_taken_for_gone() {
     let (listener, address) = listen().await;
-    let peer = Peer::connect(&address, NODE);
+    let peer = Peer::connect(&address, NODE, <_>::default());
     let call = peer.call(&Hang);
     let mut socket = listener.accept().await.unwrap().0;
     socket.write_all(GREETING).await.unwrap();
@@ -108,14 +108,14 @@ async fn a_node_that_goes_silent_leaves_its_calls_unknown_but_is_not_taken_for_g
 #[tokio::test]
 async fn another_node_at_the_address_is_never_asked() {
     let (address, _server, _) = start().await;
-    let peer = Peer::connect(&address, Identity { node: NodeId(3), ..NODE });
+    let peer = Peer::connect(&address, Identity { node: NodeId(3), ..NODE }, <_>::default());
     assert!(matches!(peer.call(&Hang).reply().await, Err(CallError::NotDone(why)) if why.contains("0000000000000002")));
 }
 
 #[tokio::test]
 async fn an_unknown_request_is_refused_and_the_connection_lives() {
     let (address, _server, _) = start().await;
-    let peer = Peer::connect(&address, NODE);
+    let peer = Peer::connect(&address, NODE, <_>::default());
     assert!(matches!(peer.call(&Newer).reply().await, Err(CallError::NotDone(why)) if why.contains("does not know")));
     assert_eq!(peer.call(&Count("x".into())).reply().await, Ok((0, "x".into())));
 }
@@ -135,7 +135,7 @@ async fn version_1_bytes_are_served_to_a_newer_node_that_still_speaks_them() {
 #[tokio::test]
 async fn a_node_with_no_version_in_common_is_refused_with_advice() {
     let (listener, address) = listen().await;
-    let peer = Peer::connect(&address, NODE);
+    let peer = Peer::connect(&address, NODE, <_>::default());
     let call = peer.call(&Hang);
     let mut socket = listener.accept().await.unwrap().0;
     socket.write_all(&[b"ESKR\x08\0\x09\0", &GREETING[8..]].concat()).await.unwrap();

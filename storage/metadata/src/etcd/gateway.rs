@@ -4,11 +4,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use esker_types::{Error, Result};
-use reqwest::{Client, Response};
+use reqwest::Response;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
+use super::access::{Connector, EtcdAccess};
 use super::wire::{Refusal, Streamed};
 
 pub(super) const TRY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -48,12 +50,19 @@ impl From<Refusal> for Failure {
     fn from(Refusal { code, message }: Refusal) -> Self {
         const INVALID_ARGUMENT: u32 = 3;
         const NOT_FOUND: u32 = 5;
+        const PERMISSION_DENIED: u32 = 7;
         match code {
-            INVALID_ARGUMENT | NOT_FOUND => Self::Refused(message),
+            _ if is_about_token(&message) => Self::NotServed(message),
+            INVALID_ARGUMENT | NOT_FOUND | PERMISSION_DENIED => Self::Refused(message),
             _ if message == "etcdserver: no leader" => Self::NotServed(message),
             _ => Self::Unknown(message),
         }
     }
+}
+
+/// It has expired, or is from before a restart or a change of users.
+fn is_about_token(message: &str) -> bool {
+    message.ends_with("invalid auth token") || (message.contains("revision") && message.ends_with(" is old"))
 }
 
 pub(super) struct Call {
@@ -71,23 +80,23 @@ impl Call {
 }
 
 pub(super) struct Gateway {
-    http: Client,
+    connector: Connector,
+    /// For each member. A JWT would do for all, but a simple token may not have reached the others yet.
+    tokens: Vec<tokio::sync::Mutex<Option<String>>>,
     /// Each is `HOST:PORT`.
     members: Vec<String>,
     preferred: AtomicUsize,
 }
 
 impl Gateway {
-    pub fn new(url: &str) -> Result<Self> {
+    pub fn new(url: &str, access: EtcdAccess) -> Result<Self> {
         let members = url.strip_prefix("etcd://").map(|list| list.trim_end_matches('/').split(','));
-        let members = members.and_then(|list| list.map(host_and_port).collect::<Option<_>>());
+        let members = members.and_then(|list| list.map(host_and_port).collect::<Option<Vec<_>>>());
         // The URL is not repeated, as a mistaken one may hold a password.
         let members =
             members.ok_or_else(|| Error::invalid("an etcd URL has the form etcd://HOST:PORT[,HOST:PORT…]"))?;
-        let http = Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
-        let http = http.connect_timeout(TRY_TIMEOUT / 4).build();
-        let http = http.map_err(|error| Error::internal(format!("cannot make an etcd client: {error}")))?;
-        Ok(Self { http, members, preferred: AtomicUsize::new(0) })
+        let tokens = members.iter().map(|_| <_>::default()).collect();
+        Ok(Self { connector: Connector::new(access), tokens, members, preferred: AtomicUsize::new(0) })
     }
 
     /// Asks each member at most once, beginning with the last that worked. Also tells which one answered.
@@ -119,7 +128,46 @@ impl Gateway {
 
     /// Gives the response as soon as its headers have come.
     pub async fn send(&self, member: usize, path: &str, body: &Value) -> Result<Response, Failure> {
-        let request = self.http.post(format!("http://{}/v3/{path}", self.members[member]));
+        if !self.connector.has_credentials() {
+            return self.post(member, path, body, None).await;
+        }
+        let token = self.token(member, None).await?;
+        match self.post(member, path, body, token.as_deref()).await {
+            Err(Failure::NotServed(cause)) if is_about_token(&cause) => {
+                self.post(member, path, body, self.token(member, token.as_deref()).await?.as_deref()).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Asks for a new one if there is none, or only the `refused` one.
+    async fn token(&self, member: usize, refused: Option<&str>) -> Result<Option<String>, Failure> {
+        #[derive(Deserialize)]
+        struct Issued {
+            token: String,
+        }
+        let mut token = self.tokens[member].lock().await;
+        if (token.is_none() || token.as_deref() == refused)
+            && let Some(credentials) = self.connector.credentials().await?
+        {
+            let ask =
+                async { parse(&body_of(self.post(member, "auth/authenticate", &credentials, None).await?).await?) };
+            let issued: Issued = ask.await.map_err(|failure| match failure {
+                // The request that needs the token has not been sent.
+                Failure::Unknown(cause) => Failure::NotServed(cause),
+                other => other,
+            })?;
+            *token = Some(issued.token);
+        }
+        Ok(token.clone())
+    }
+
+    async fn post(&self, member: usize, path: &str, body: &Value, token: Option<&str>) -> Result<Response, Failure> {
+        let url = format!("{}://{}/v3/{path}", self.connector.scheme(), self.members[member]);
+        let mut request = self.connector.http()?.post(url);
+        if let Some(token) = token {
+            request = request.header(reqwest::header::AUTHORIZATION, token);
+        }
         // Without this, a member that is cut off from the others holds a request instead of refusing it.
         let response = request.header("Grpc-Metadata-hasleader", "true").json(body).send().await?;
         let status = response.status();

@@ -1,5 +1,6 @@
 //! The metadata store of a cluster: etcd 3.4 or later, through its JSON gateway.
 
+mod access;
 mod gateway;
 mod watch;
 mod wire;
@@ -12,6 +13,7 @@ use esker_types::{Error, Result};
 use futures::stream::BoxStream;
 use serde_json::{Value, json};
 
+pub use self::access::EtcdAccess;
 use self::gateway::{Call, Gateway};
 use self::wire::{KeyValue, LeaseState, Outcome, Range, Renewal, encoded};
 use crate::{Entry, Lease, MetadataStore, Revision, Transaction};
@@ -34,13 +36,17 @@ pub struct EtcdStore {
 impl EtcdStore {
     /// `url` is `etcd://HOST:PORT[,HOST:PORT…]`. Nothing is contacted yet.
     pub fn new(url: &str, cluster: &str) -> Result<Self> {
+        Self::with_access(url, cluster, EtcdAccess::default())
+    }
+
+    pub fn with_access(url: &str, cluster: &str, access: EtcdAccess) -> Result<Self> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
         if !(1..=MAX_CLUSTER_NAME_BYTES).contains(&cluster.len()) || !cluster.chars().all(allowed) {
             return Err(Error::invalid(format!(
                 "a cluster name has 1 to {MAX_CLUSTER_NAME_BYTES} ASCII letters, digits, '-', '_' or '.'"
             )));
         }
-        Ok(Self { gateway: Arc::new(Gateway::new(url)?), root: format!("/esker/{cluster}/") })
+        Ok(Self { gateway: Arc::new(Gateway::new(url, access)?), root: format!("/esker/{cluster}/") })
     }
 
     fn key(&self, key: &str) -> String {

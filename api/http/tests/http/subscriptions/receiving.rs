@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 use super::*;
 
 async fn long_poll(node: &Node, body: &str) -> TcpStream {
-    let head = format!("POST {S}/receive HTTP/1.1\r\nHost: x\r\nContent-Length: {}", body.len());
+    let head = format!("POST {S}/receive HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
     let poll = node.raw(&format!("{head}\r\n\r\n{body}")).await;
     node.until_consumers_are(1).await;
     poll

@@ -8,11 +8,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use esker_types::schema::Compatibility;
-use esker_types::tenancy::{Lifetime, Policies, Tenancy};
+use esker_types::tenancy::{Inherited, Policies};
 use esker_types::{ConfigChange, Error, Keep, Result, Retention, TopicConfig, TopicName, limits, quoted};
 use serde::{Deserialize, Serialize};
 
-use super::tenants::Known;
 use crate::Adapter;
 use crate::web::request::{Answer, DONE, Document, Given, Topic};
 use crate::web::{Routes, Shared, TOPIC};
@@ -25,18 +24,18 @@ pub(super) fn routes() -> Routes {
         get(async |State(adapter): Shared, given: Given| read(&adapter, &given, |it| it.retention_policies).await)
             .post(async |State(adapter): Shared, given: Given, Document(body): Document<RetentionBody>| {
                 let retention = body.into_retention()?;
-                change(&adapter, &given, |it| it.lifetime.retention = retention).await
+                change(&adapter, &given, |it| it.inherited.retention = retention).await
             })
             .delete(async |State(adapter): Shared, given: Given| {
-                change(&adapter, &given, |it| it.lifetime.retention = Retention::default()).await
+                change(&adapter, &given, |it| it.inherited.retention = Retention::default()).await
             });
     let ttl =
         get(async |State(adapter): Shared, given: Given| read(&adapter, &given, |it| it.message_ttl_in_seconds).await)
             .post(async |State(adapter): Shared, given: Given, Document(seconds): Document<u32>| {
-                change(&adapter, &given, |it| it.lifetime.ttl = Some(as_ttl(seconds))).await
+                change(&adapter, &given, |it| it.inherited.ttl = Some(as_ttl(seconds))).await
             })
             .delete(async |State(adapter): Shared, given: Given| {
-                change(&adapter, &given, |it| it.lifetime.ttl = None).await
+                change(&adapter, &given, |it| it.inherited.ttl = None).await
             });
     let deduplication =
         get(async |State(adapter): Shared, given: Given| read(&adapter, &given, |it| it.deduplication).await)
@@ -129,15 +128,15 @@ pub(super) struct PoliciesBody {
 }
 
 impl PoliciesBody {
-    pub fn of(Policies { lifetime, compatibility, deduplication }: &Policies) -> Self {
+    pub fn of(Policies { inherited, compatibility, deduplication, .. }: &Policies) -> Self {
         let strategy = match compatibility {
             None => "UNDEFINED".into(),
             Some(Compatibility::None) => "ALWAYS_COMPATIBLE".into(),
             Some(rule) => rule.to_string().to_uppercase(),
         };
         Self {
-            retention_policies: RetentionBody::of(&lifetime.retention),
-            message_ttl_in_seconds: lifetime.ttl.map(ttl_seconds),
+            retention_policies: RetentionBody::of(&inherited.retention),
+            message_ttl_in_seconds: inherited.ttl.map(ttl_seconds),
             deduplication: *deduplication,
             schema_compatibility_strategy: Some(strategy),
         }
@@ -146,9 +145,10 @@ impl PoliciesBody {
     pub fn into_policies(self) -> Result<Policies> {
         let retention = self.retention_policies.map(RetentionBody::into_retention).transpose()?.unwrap_or_default();
         Ok(Policies {
-            lifetime: Lifetime { retention, ttl: self.message_ttl_in_seconds.map(as_ttl) },
+            inherited: Inherited { retention, ttl: self.message_ttl_in_seconds.map(as_ttl), ..<_>::default() },
             compatibility: self.schema_compatibility_strategy.as_deref().map(as_compatibility).transpose()?.flatten(),
             deduplication: self.deduplication,
+            auto_create: None,
         })
     }
 }
@@ -163,16 +163,13 @@ async fn read<T: Serialize>(
     given: &Given,
     part: impl Fn(PoliciesBody) -> Option<T>,
 ) -> Answer<Response> {
-    Ok(policy(part(PoliciesBody::of(&Known::read(&adapter.broker).await?.policies(&given.namespace()?)?))))
+    Ok(policy(part(PoliciesBody::of(&adapter.broker.directory().await?.policies(&given.namespace()?)?))))
 }
 
 async fn change(adapter: &Adapter, given: &Given, change: impl Fn(&mut Policies)) -> Answer {
     let namespace = given.namespace()?;
-    Known::read(&adapter.broker).await?.policies(&namespace)?;
-    adapter
-        .broker
-        .change_tenancy(|all: &mut Tenancy| change(all.namespaces.entry(namespace.clone()).or_default()))
-        .await?;
+    adapter.broker.directory().await?.policies(&namespace)?;
+    adapter.broker.change_policies(&namespace, change).await?;
     DONE
 }
 

@@ -9,7 +9,6 @@ use esker_types::{ConfigChange, Error, Result, TopicConfig, TopicName};
 use serde_json::{Value, json};
 
 use super::subscriptions::subscriptions_of;
-use super::tenants::Known;
 use super::{holders, partitions};
 use crate::web::request::{Answer, DONE, Document, Given, Topic, conflict};
 use crate::web::{Routes, Shared, TOPIC};
@@ -41,7 +40,7 @@ async fn list(State(adapter): Shared, given: Given, uri: Uri) -> Answer<Json<Vec
     let namespace = given.namespace()?;
     let (plain, partitioned) = names::list(&adapter.broker, &namespace).await?;
     if plain.is_empty() {
-        Known::read(&adapter.broker).await?.policies(&namespace)?;
+        adapter.broker.directory().await?.policies(&namespace)?;
     }
     let wants_partitioned = uri.path().split('/').nth(4) == Some("partitioned");
     let mut topics = if wants_partitioned { partitioned } else { plain };

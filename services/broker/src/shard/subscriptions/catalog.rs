@@ -104,7 +104,7 @@ impl Shard {
                 (Some(head), Some((topic, _)), true) if head.topic == *topic => (*topic, None),
                 (Some(head), Some((topic, Err(start))), false) if head.topic == *topic => (*topic, Some(*start)),
                 (None, None, _) => {
-                    let head = draft.new_head(name);
+                    let head = draft.implied_head(name)?;
                     draft.change(TopicHead::key(name).put(&head)?);
                     (head.topic, Some(Offset(0)))
                 }

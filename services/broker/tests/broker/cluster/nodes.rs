@@ -132,8 +132,13 @@ impl Nodes {
         let join = async move {
             let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
             let (address, quorum) = (listener.local_addr().unwrap().to_string(), Quorum::new(3, 2).unwrap());
-            Node::join_on(config, Joining { metadata, roles, zone, listener, address, quorum, shards }, disk, bucket)
-                .await
+            Node::join_on(
+                config,
+                Joining { metadata, roles, zone, listener, address, tls: <_>::default(), quorum, shards },
+                disk,
+                bucket,
+            )
+            .await
         };
         match runtime.spawn(join).await.unwrap() {
             Ok(node) => machine.running = Some((runtime, node)),

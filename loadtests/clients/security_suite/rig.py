@@ -1,0 +1,84 @@
+"""Certificates, and servers that use them."""
+
+import contextlib
+import datetime
+import ipaddress
+import os
+import socket
+import subprocess
+import time
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+PEM = serialization.Encoding.PEM
+
+
+class Authority:
+    def __init__(self, directory, name):
+        self.directory, self.key, self.file = directory, ec.generate_private_key(ec.SECP256R1()), directory / name
+        self.name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+        self.file.write_bytes(self.sign(self.name, self.key, x509.BasicConstraints(ca=True, path_length=None)))
+
+    def sign(self, subject, key, *extensions):
+        now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+        builder = x509.CertificateBuilder(
+            self.name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        for extension in extensions:
+            builder = builder.add_extension(extension, critical=False)
+        return builder.sign(self.key, hashes.SHA256()).public_bytes(PEM)
+
+    def issue(self, name, host="127.0.0.1"):
+        """Writes a certificate and its key, and gives their paths."""
+        key, files = (
+            ec.generate_private_key(ec.SECP256R1()),
+            [self.directory / f"{name}.{end}" for end in ("crt", "key")],
+        )
+        # etcd's JSON gateway refuses a client certificate that has a common name.
+        subject = x509.Name([x509.NameAttribute(NameOID.ORGANIZATION_NAME, name)])
+        hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(host))])
+        uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+        files[0].write_bytes(self.sign(subject, key, hosts, uses))
+        files[1].write_bytes(key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+        return files
+
+
+def pair(prefix, files):
+    return [f"{prefix}-cert", files[0], f"{prefix}-key", files[1]]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+@contextlib.contextmanager
+def running(*command, **settings):
+    with subprocess.Popen(command, text=True, **settings) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def serve(directory, *flags):
+    return [os.environ["ESKER_BINARY"], "serve", "--data-dir", directory, "--listen", "127.0.0.1:0", *flags]
+
+
+def next_url(process):
+    return process.stdout.readline().split()[-1]
+
+
+def curl(*arguments):
+    command = ["curl", "--silent", "--show-error", "--noproxy", "*", "--max-time", "30", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition did not come true"
+        time.sleep(0.1)

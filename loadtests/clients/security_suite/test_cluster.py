@@ -1,0 +1,127 @@
+"""Three nodes with mutual TLS, on an etcd that wants a certificate and a password."""
+
+import contextlib
+import json
+import os
+import socket
+import ssl
+import subprocess
+
+import pytest
+import requests
+
+from .rig import Authority, curl, free_port, next_url, pair, running, serve, until
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+
+
+class Cluster:
+    def __init__(self, directory, authority, stack):
+        self.directory, self.authority, self.stack = directory, authority, stack
+        self.etcd_port, self.etcd_peer_port, self.etcd_client = free_port(), free_port(), authority.issue("client")
+        self.etcd_files, self.credentials = authority.issue("etcd"), directory / "credentials"
+        self.start_s3()
+        self.start_etcd()
+        until(lambda: self.etcdctl("user", "add", "root:root-word"))
+        for words in [
+            "user grant-role root root",
+            "user add esker:first:word",
+            "role add esker",
+            "role grant-permission esker --prefix readwrite /esker/default/",
+            "user grant-role esker esker",
+            "auth enable",
+        ]:
+            assert self.etcdctl(*words.split()), words
+        self.credentials.write_text("\ufeffesker:first:word\r\n")
+
+    def start_s3(self):
+        (self.directory / "s3/esker").mkdir(parents=True)
+        address, word = f"127.0.0.1:{free_port()}", "esker-test"
+        own = {"MINIO_ROOT_USER": word, "MINIO_ROOT_PASSWORD": word, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+        own |= {"HOME": str(self.directory), "PATH": os.environ["PATH"]}
+        self.stack.enter_context(
+            running("minio", "server", self.directory / "s3", "--address", address, env=own, **QUIET)
+        )
+        until(lambda: curl("--fail", f"http://{address}/minio/health/cluster").returncode == 0)
+        self.environment = {
+            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": "us-east-1",
+        }
+        self.environment |= {"AWS_ACCESS_KEY_ID": word, "AWS_SECRET_ACCESS_KEY": word}
+
+    def start_etcd(self):
+        clients, peers = f"https://127.0.0.1:{self.etcd_port}", f"http://127.0.0.1:{self.etcd_peer_port}"
+        flags = ["--data-dir", self.directory / "etcd", "--initial-cluster", f"default={peers}", "--bcrypt-cost", "4"]
+        flags += ["--listen-client-urls", clients, "--advertise-client-urls", clients]
+        flags += ["--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers]
+        flags += ["--cert-file", self.etcd_files[0], "--key-file", self.etcd_files[1]]
+        flags += ["--client-cert-auth", "--trusted-ca-file", self.authority.file]
+        self.etcd = self.stack.enter_context(running("etcd", *flags, **QUIET))
+
+    def etcdctl(self, *words):
+        flags = ["--endpoints", f"https://127.0.0.1:{self.etcd_port}", "--cacert", self.authority.file]
+        flags += ["--cert", self.etcd_client[0], "--key", self.etcd_client[1]]
+        return subprocess.run(["etcdctl", *flags, *words], check=False, **QUIET).returncode == 0
+
+    def start(self, name):
+        flags = ["--metadata", f"etcd://127.0.0.1:{self.etcd_port}", "--bucket", "s3://esker/tls", "--shards", "3"]
+        flags += ["--etcd-ca", self.authority.file, *pair("--etcd", self.etcd_client)]
+        flags += ["--etcd-credentials-file", self.credentials, "--internal-listen", "127.0.0.1:0"]
+        flags += ["--internal-tls-ca", self.authority.file, *pair("--internal-tls", self.authority.issue(name))]
+        log = self.stack.enter_context((self.directory / f"{name}.log").open("w"))
+        command = serve(self.directory / name, *flags)
+        return self.stack.enter_context(running(*command, env=self.environment, stdout=subprocess.PIPE, stderr=log))
+
+
+@pytest.fixture
+def cluster(tmp_path, authority):
+    with contextlib.ExitStack() as stack:
+        yield Cluster(tmp_path, authority, stack)
+
+
+def append_everywhere(url, value):
+    for topic in range(8):
+        body = {"records": [{"value": value}], "producer": {"name": "p", "sequence": value}}
+        until(lambda: requests.post(f"{url}/v1/topics/public/default/t{topic}/records", json=body).ok)  # noqa: B023
+
+
+def greeting(address, authority, files):
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trust.load_verify_locations(authority.file)
+    if files:
+        trust.load_cert_chain(*files)
+    host, port = address.split(":")
+    with trust.wrap_socket(socket.create_connection((host, port), 30), server_hostname=host) as connection:
+        return connection.recv(4)
+
+
+def test_records_outlive_a_node_a_new_password_and_a_restart_of_etcd(cluster, authority, tmp_path):
+    nodes = [cluster.start(name) for name in "abc"]
+    first, second, _ = (next_url(node) for node in nodes)
+    append_everywhere(first, 0)
+
+    address = requests.get(f"{first}/v1/cluster").json()["nodes"][0]["address"]
+    assert greeting(address, authority, authority.issue("node")) == b"ESKR"
+    for files in (None, Authority(tmp_path, "stranger").issue("foreign")):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            greeting(address, authority, files)
+
+    for words in ("user add next:second-word", "user grant-role next esker", "user delete esker"):
+        assert cluster.etcdctl("--user", "root:root-word", *words.split())
+    cluster.credentials.write_text("next:second-word\n")
+    cluster.etcd.kill()
+    cluster.etcd.wait()
+    cluster.start_etcd()
+    nodes[0].kill()
+    append_everywhere(second, 1)
+    for topic in range(8):
+        page = requests.get(f"{second}/v1/topics/public/default/t{topic}/records?from=earliest")
+        assert [record["value"] for record in json.loads(page.text)["records"]] == [0, 1]
+
+
+def test_a_wrong_password_is_reported_without_being_repeated(cluster, tmp_path):
+    cluster.credentials.write_text("esker:mistaken-word")
+    cluster.start("a")
+    until(lambda: "authentication failed" in (tmp_path / "a.log").read_text())
+    assert "mistaken-word" not in (tmp_path / "a.log").read_text()
