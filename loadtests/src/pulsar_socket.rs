@@ -24,7 +24,9 @@ impl PulsarSocket {
 
     pub async fn connect(address: SocketAddr) -> Result<Self> {
         let mut socket = Self::open(address).await?;
-        socket.send(&Connect { client_version: "esker-loadtests".into(), protocol_version: Some(21) }).await?;
+        socket
+            .send(&Connect { client_version: "esker-loadtests".into(), protocol_version: Some(21), credentials: None })
+            .await?;
         socket.expect::<Connected>().await?;
         Ok(socket)
     }

@@ -3,6 +3,7 @@
 //! `request` checks what arrives, `decode` turns bodies into batches, `encode` turns batches and query
 //! results into bodies, and `routes` joins them. `docs/api.md` is the reference for users.
 
+mod authentication;
 mod decode;
 mod encode;
 mod failure;

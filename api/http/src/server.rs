@@ -30,11 +30,12 @@ use crate::{Api, routes};
 const GRACE: Duration = Duration::from_secs(4);
 
 /// What every handler shares.
+#[derive(Clone)]
 pub(crate) struct Server {
     pub broker: Broker,
     pub sql: Arc<dyn QueryEngine>,
-    pub registry: Registry,
-    pub metrics: Metrics,
+    pub registry: Arc<Registry>,
+    pub metrics: Arc<Metrics>,
     /// Asks everything to finish.
     pub shutdown: CancellationToken,
     /// Drops whatever has not finished when the grace is over.
@@ -43,11 +44,13 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Gives up on `work` at shutdown. For work that may take long, and that a client can simply ask for again.
+    /// Gives up on `work` at shutdown, or when the caller's access ends. For work that may take long, and that a
+    /// client can simply ask for again.
     pub async fn unless_stopping<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
             () = self.shutdown.cancelled() => Err(stopping()),
+            error = self.broker.access_ended() => Err(error),
             result = work => result,
         }
     }
@@ -73,7 +76,7 @@ pub(crate) fn stopping() -> Error {
 pub async fn serve(mut listener: TcpListener, api: Api, shutdown: CancellationToken) -> io::Result<()> {
     let Api { broker, sql, mut registry, other_routes, tls, allowed_origins } = api;
     let checks_host = listener.local_addr()?.ip().to_canonical().is_loopback() && !tls.is_on();
-    let metrics = Metrics::register(&mut registry);
+    let (metrics, registry) = (Arc::new(Metrics::register(&mut registry)), Arc::new(registry));
     let (deadline, tasks) = (CancellationToken::new(), TaskTracker::new());
     let server = Arc::new(Server { broker, sql, registry, metrics, shutdown, deadline, tasks });
     let router = routes::router(server.clone(), other_routes, Origins { allowed: allowed_origins, checks_host })?;

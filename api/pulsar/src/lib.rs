@@ -32,6 +32,7 @@ const GRACE: Duration = Duration::from_secs(4);
 
 const TLS_SCHEME: &str = "pulsar+ssl";
 
+#[derive(Clone)]
 pub struct Options {
     /// What the HTTP lookup answers. By default the request's host, with this listener's port.
     pub service_url: Option<String>,
@@ -62,6 +63,7 @@ pub fn check_service_url(text: &str) -> Result<String> {
 }
 
 /// What every connection and route shares.
+#[derive(Clone)]
 struct Adapter {
     broker: Broker,
     options: Options,

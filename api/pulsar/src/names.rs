@@ -76,8 +76,7 @@ pub(crate) fn settings_of_new(topic: &TopicName) -> TopicConfig {
 pub(crate) async fn open(broker: &Broker, topic: &TopicName) -> Result<Vec<TopicName>> {
     let partitions = broker.partitions(topic).await?;
     if partitions.is_none() {
-        broker.check_auto_creation(topic)?;
-        broker.create(topic, settings_of_new(topic)).await?;
+        broker.create_for_use(topic, settings_of_new(topic)).await?;
     }
     holders(topic, partitions.unwrap_or(0))
 }

@@ -38,6 +38,8 @@ impl Refusal {
 impl From<Error> for Refusal {
     fn from(Error { code, message, .. }: Error) -> Self {
         let error = match code {
+            ErrorCode::Unauthenticated => ServerError::Authentication,
+            ErrorCode::Forbidden => ServerError::Authorization,
             ErrorCode::NotFound => ServerError::TopicNotFound,
             ErrorCode::ConsumerConflict => ServerError::ConsumerBusy,
             ErrorCode::SchemaIncompatible => ServerError::IncompatibleSchema,

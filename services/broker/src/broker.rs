@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use esker_cold::query::Tables;
+use esker_types::access::{Grant, Right};
 use esker_types::writer::WriterStep;
 use esker_types::{
     Appended, Batch, ConfigChange, Error, IdempotencyKey, Namespace, Offset, Position, Producer, ProducerName, Result,
@@ -15,6 +16,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
+use crate::access::Guard;
 use crate::context::Context;
 use crate::cursor::View;
 use crate::partitioned::{Answers, KnownParents};
@@ -48,6 +50,8 @@ pub struct Broker {
     pub(crate) router: Router,
     pub(crate) known_parents: Arc<KnownParents>,
     pub(crate) known_places: Arc<KnownPlaces>,
+    /// `None` allows everything.
+    pub(crate) guard: Option<Guard>,
     request_memory: Arc<RequestMemory>,
 }
 
@@ -58,6 +62,7 @@ impl Broker {
             router,
             known_parents: Arc::default(),
             known_places: Arc::default(),
+            guard: None,
             request_memory: Arc::new(RequestMemory::new(context.settings.request_memory(), context.settings.patience)),
         }
     }
@@ -70,6 +75,7 @@ impl Broker {
     /// Returns once the append's place in the topic is fixed, so that a connection can pipeline the next one.
     /// On a partitioned topic that is when it is durable. Creates the topic if it is missing.
     pub async fn submit(&self, topic: &TopicName, append: Append) -> Result<PendingAppend> {
+        self.require("append", Right::Produce, topic)?;
         let pending = self.place(topic, append).await?;
         let duplicates = self.context.metrics.duplicate_records.clone();
         let count_duplicates = move |appended: &Appended| {
@@ -101,6 +107,7 @@ impl Broker {
     }
 
     pub async fn configure(&self, topic: &TopicName, change: ConfigChange) -> Result<TopicInfo> {
+        self.require("configure a topic", Right::Admin, topic)?;
         change.settings().check()?;
         for _ in 0..ATTEMPTS {
             match self.router.call(topic.slot(), calls::Configure { name: topic.clone(), change: change.clone() }).await
@@ -118,6 +125,7 @@ impl Broker {
 
     /// Leaves a topic that exists as it is, and then gives `false`.
     pub async fn create(&self, topic: &TopicName, config: TopicConfig) -> Result<bool> {
+        self.require("create a topic", Right::Admin, topic)?;
         config.check()?;
         if config.partitions.is_none() {
             return self.router.call(topic.slot(), calls::Create { name: topic.clone(), config }).await;
@@ -128,12 +136,27 @@ impl Broker {
         }
     }
 
+    /// As [`Broker::create`], unpartitioned, for a client that only means to produce or consume.
+    pub async fn create_for_use(&self, topic: &TopicName, config: TopicConfig) -> Result<bool> {
+        let uses =
+            |grant: &Grant| grant.touches(topic.into()) && grant.rights.iter().any(|right| *right != Right::Query);
+        match self.has_grant(topic.tenant(), uses) {
+            true => self.require_any("create a topic", topic)?,
+            false => self.require("create a topic", Right::Produce, topic)?,
+        }
+        self.context.check_auto_creation(topic).and(config.check())?;
+        let config = TopicConfig { partitions: None, ..config };
+        self.router.call(topic.slot(), calls::Create { name: topic.clone(), config }).await
+    }
+
     pub async fn describe(&self, topic: &TopicName) -> Result<TopicInfo> {
+        self.require_any("describe a topic", topic)?;
         Ok(self.ask_all(topic, |name| calls::Describe { name }).await?.combined(topic))
     }
 
     /// The name is free at once; the topic's objects leave the bucket moments later.
     pub async fn delete(&self, topic: &TopicName) -> Result<()> {
+        self.require("delete a topic", Right::Admin, topic)?;
         match self.router.call(topic.slot(), calls::Delete { name: topic.clone() }).await {
             Err(error) if is_partitioned(&error) => self.delete_related(topic).await,
             outcome => outcome,
@@ -141,7 +164,25 @@ impl Broker {
     }
 
     pub async fn list(&self, namespace: &Namespace, after: Option<&TopicName>, limit: usize) -> Result<TopicPage> {
+        self.require_any("list topics", namespace)?;
         let limit = limit.clamp(1, limits::LIST_PAGE);
+        if self.has_grant(namespace.tenant(), |grant| grant.topic.is_none() && grant.touches(namespace.into())) {
+            return self.list_all(namespace, after, limit).await;
+        }
+        let (mut topics, mut after) = (Vec::new(), after.cloned());
+        loop {
+            let page = self.list_all(namespace, after.as_ref(), limits::LIST_PAGE).await?;
+            after = page.topics.last().cloned();
+            topics.extend(page.topics.into_iter().filter(|topic| self.may_know(topic)));
+            let more = topics.len() > limit;
+            if more || !page.more {
+                topics.truncate(limit);
+                return Ok(TopicPage { topics, more });
+            }
+        }
+    }
+
+    async fn list_all(&self, namespace: &Namespace, after: Option<&TopicName>, limit: usize) -> Result<TopicPage> {
         let (mut page, mut slot) = (TopicPage::default(), Slot(0));
         while slot < Slot(limits::SLOTS) {
             let call = calls::List { namespace: namespace.clone(), after: after.cloned(), limit };
@@ -157,11 +198,13 @@ impl Broker {
 
     /// Answers when every record acknowledged before the call is in the topic's own Parquet files.
     pub async fn offload(&self, topic: &TopicName) -> Result<TopicInfo> {
+        self.require("offload a topic", Right::Admin, topic)?;
         Ok(self.ask_all(topic, |name| calls::Offload { name }).await?.combined(topic))
     }
 
     /// No read that starts afterwards gives a record that the key has now. Gives the time by which no file holds one.
     pub async fn erase(&self, topic: &TopicName, key: &[u8]) -> Result<Timestamp> {
+        self.require("erase a key", Right::Admin, topic)?;
         let key = Bytes::copy_from_slice(key);
         Ok(match self.ask_all(topic, |name| calls::Erase { name, key: key.clone() }).await? {
             Answers::OfTopic(deadline) => deadline,
@@ -170,11 +213,13 @@ impl Broker {
     }
 
     pub async fn files(&self, topic: &TopicName) -> Result<TopicFiles> {
+        self.require("list files", Right::Query, topic)?;
         Ok(self.ask_all(topic, |name| calls::Files { name }).await?.combined())
     }
 
     /// 0 if the topic is not partitioned, and `None` if it is missing.
     pub async fn partitions(&self, topic: &TopicName) -> Result<Option<u32>> {
+        self.require_any("describe a topic", topic)?;
         Ok(match self.look_up(topic.clone()).await?.map(|head| head.kind) {
             Some(TopicKind::Parent(_)) => Some(self.family(topic).await?.partitions.len() as u32),
             other => other.map(|_| 0),
@@ -183,12 +228,14 @@ impl Broker {
 
     /// What a topic that is not partitioned holds now.
     pub async fn offsets(&self, topic: &TopicName) -> Result<Range<Offset>> {
+        self.require_any("describe a topic", topic)?;
         let call = calls::Resolve { name: topic.clone(), topic: None, position: Position::Latest };
         self.router.call(topic.slot(), call).await.map(|resolved| resolved.start_offset..resolved.end_offset)
     }
 
     /// 0 for a producer that the topic has not seen.
     pub async fn next_sequence(&self, topic: &TopicName, producer: &ProducerName) -> Result<u64> {
+        self.require("append", Right::Produce, topic)?;
         self.router.call(topic.slot(), calls::NextSequence { name: topic.clone(), producer: producer.clone() }).await
     }
 
@@ -218,6 +265,7 @@ impl Broker {
         incarnation: Option<u64>,
         view: View,
     ) -> Result<Cursor> {
+        self.require("read", Right::Consume, topic)?;
         Cursor::open(self, topic, from, to, incarnation, view).await
     }
 
@@ -225,8 +273,9 @@ impl Broker {
         Arc::new(self.clone())
     }
 
-    pub fn cluster(&self) -> Cluster {
-        Cluster { context: self.context.clone(), router: self.router.clone() }
+    pub fn cluster(&self) -> Result<Cluster> {
+        self.check_may_watch_cluster()?;
+        Ok(Cluster { context: self.context.clone(), router: self.router.clone(), broker: self.clone() })
     }
 
     /// Whether this node is in its cluster and, if it is a broker, has a way to every topic; or why not.

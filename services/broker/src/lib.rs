@@ -4,6 +4,7 @@
 //! keeps its `state` in the log and in a `checkpoint`, and whose `tiering` tasks move records to the bucket.
 //! A [`Node`] starts all of it, and `cluster` decides which shards it owns.
 
+mod access;
 mod attachments;
 mod broker;
 mod calls;
@@ -27,6 +28,7 @@ mod tables;
 mod tenancy;
 mod tiering;
 
+pub use access::{PublicKey, Secret, TICKET_LIFE, TokenKeys};
 pub use broker::{Append, Broker, PendingAppend};
 pub use cluster::Cluster;
 pub use cursor::{Bookmark, Budget, Cursor, Survivors, View};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use esker_cold::query::{TablePart, TableSnapshot, Tables};
+use esker_types::access::Right;
 use esker_types::{ColumnPolicy, ErrorCode, Namespace, Result, TopicName, limits};
 
 use crate::cursor::TopicReader;
@@ -14,6 +15,7 @@ use crate::{Broker, calls};
 #[async_trait]
 impl Tables for Broker {
     async fn snapshot(&self, name: &TopicName) -> Result<Option<TableSnapshot>> {
+        self.require("query", Right::Query, name)?;
         let part = |name: &TopicName, partition, snapshot| {
             let ColdSnapshot { topic, columns, runs, hot, .. } = snapshot;
             let records = Arc::new(TopicReader::new(self, name, topic, hot.end).of_snapshot());

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use esker_types::access::{Right, Target};
 use esker_types::tenancy::{Policies, Tenancy};
-use esker_types::{Error, ErrorCode, Namespace, Result, TopicName};
+use esker_types::{Error, ErrorCode, Namespace, Result};
 
 use crate::Broker;
 use crate::node::record_tenancy;
@@ -13,11 +14,6 @@ use crate::node::record_tenancy;
 const CATCH_UP: Duration = Duration::from_secs(5);
 
 impl Broker {
-    /// As stored now.
-    pub async fn tenancy(&self) -> Result<Tenancy> {
-        self.context.metadata.tenancy().await
-    }
-
     /// As this broker has last heard.
     pub fn policies(&self, namespace: &Namespace) -> Policies {
         self.context.roster().view.tenancy.policies(namespace)
@@ -25,6 +21,11 @@ impl Broker {
 
     /// `change` may run more than once. Shards bring their topics in line moments after the answer.
     pub async fn change_tenancy(&self, change: impl Fn(&mut Tenancy)) -> Result<()> {
+        self.require_cluster_admin("change tenants")?;
+        self.store_tenancy(change).await
+    }
+
+    pub(crate) async fn store_tenancy(&self, change: impl Fn(&mut Tenancy)) -> Result<()> {
         let tenancy = self.context.metadata.change_tenancy(change).await?;
         record_tenancy(&self.context.bucket, &tenancy).await.map_err(|error| {
             Error::outcome_unknown(format!("the change is made, but a restore would lack it; repeat it: {error}"))
@@ -35,16 +36,12 @@ impl Broker {
         Ok(())
     }
 
-    /// Whether a missing topic may be created for a client that only means to use it.
-    pub fn check_auto_creation(&self, topic: &TopicName) -> Result<()> {
-        self.context.check_auto_creation(topic)
-    }
-
     /// Those that were declared, and those that have a topic.
     pub async fn directory(&self) -> Result<Directory> {
-        let (declared, mut namespaces) = (self.tenancy().await?, self.namespaces().await?);
-        namespaces.extend(declared.namespaces.keys().cloned());
-        Ok(Directory { declared, namespaces })
+        let (mut namespaces, mut declared) = (self.namespaces().await?, self.context.metadata.tenancy().await?);
+        declared.tenants.retain(|name, _| self.may_know(Target::of_tenant(name)));
+        namespaces.extend(declared.namespaces.keys().filter(|name| self.may_know(*name)).cloned());
+        Ok(Directory { broker: self.clone(), declared, namespaces })
     }
 
     /// Does nothing if it is declared already.
@@ -55,7 +52,8 @@ impl Broker {
 
     /// Declares the namespace and its tenant, if they are not. `change` may run more than once.
     pub async fn change_policies(&self, namespace: &Namespace, change: impl Fn(&mut Policies)) -> Result<()> {
-        self.change_tenancy(|all| {
+        self.require("set policies", Right::Admin, namespace)?;
+        self.store_tenancy(|all| {
             all.tenants.entry(namespace.tenant().to_owned()).or_default();
             change(all.namespaces.entry(namespace.clone()).or_default());
         })
@@ -63,14 +61,16 @@ impl Broker {
     }
 
     pub async fn delete_tenant(&self, name: &str) -> Result<()> {
+        self.require_cluster_admin("delete a tenant")?;
         if let Some(namespace) = self.directory().await?.namespaces_of(name)?.first() {
             return Err(Error::new(ErrorCode::NotEmpty, format!("tenant {name} still has the namespace {namespace}")));
         }
-        self.change_tenancy(|all| _ = all.tenants.remove(name)).await
+        self.store_tenancy(|all| _ = all.tenants.remove(name)).await
     }
 
     /// It never deletes a topic.
     pub async fn delete_namespace(&self, name: &Namespace) -> Result<()> {
+        self.require("delete a namespace", Right::Admin, name)?;
         self.directory().await?.policies(name)?;
         if let Some(topic) = self.list(name, None, 1).await?.topics.first() {
             let message = format!("namespace {name} still has the topic {}", topic.local_name());
@@ -79,13 +79,14 @@ impl Broker {
         if *name == Namespace::default() {
             return Err(Error::invalid(format!("{name} is always there")));
         }
-        self.change_tenancy(|all| _ = all.namespaces.remove(name)).await
+        self.store_tenancy(|all| _ = all.namespaces.remove(name)).await
     }
 }
 
-/// The tenants and namespaces at one moment.
+/// The tenants and namespaces that the caller may know of, at one moment.
 pub struct Directory {
-    pub declared: Tenancy,
+    broker: Broker,
+    declared: Tenancy,
     namespaces: BTreeSet<Namespace>,
 }
 
@@ -94,8 +95,15 @@ impl Directory {
         self.declared.tenants.keys().map(String::as_str).chain(self.namespaces.iter().map(Namespace::tenant)).collect()
     }
 
+    pub fn admin_roles(&self, tenant: &str) -> Result<Vec<String>> {
+        self.namespaces_of(tenant)?;
+        self.broker.require("list roles", Right::Admin, Target::of_tenant(tenant))?;
+        Ok(self.declared.tenants.get(tenant).map(|found| found.admin_roles.clone()).unwrap_or_default())
+    }
+
     pub fn namespaces_of(&self, tenant: &str) -> Result<Vec<Namespace>> {
         Tenancy::check_tenant_name(tenant)?;
+        self.broker.require_any("list namespaces", Target::of_tenant(tenant))?;
         match self.tenants().contains(tenant) {
             true => Ok(self.namespaces.iter().filter(|namespace| namespace.tenant() == tenant).cloned().collect()),
             false => Err(Error::not_found(format!("there is no tenant {tenant}"))),
@@ -103,6 +111,7 @@ impl Directory {
     }
 
     pub fn policies(&self, namespace: &Namespace) -> Result<Policies> {
+        self.broker.require_any("read policies", namespace)?;
         match self.namespaces.contains(namespace) {
             true => Ok(self.declared.policies(namespace)),
             false => Err(Error::not_found(format!("there is no namespace {namespace}"))),

@@ -7,6 +7,7 @@ mod logging;
 mod restore;
 mod security_args;
 mod serve;
+mod token;
 
 use std::process::ExitCode;
 
@@ -33,6 +34,8 @@ enum Command {
     Serve(Box<serve::ServeArgs>),
     #[command(flatten)]
     Client(esker_cli::ClientCommand),
+    /// Make a token for a server that requires them
+    Token(token::TokenArgs),
     /// Rebuild topics from the bucket alone, after every disk and etcd are gone
     Restore(restore::RestoreArgs),
     /// Measure a fresh server beside this disk's own write-and-sync rate
@@ -49,6 +52,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(arguments) => demo::run(arguments).await,
         Command::Serve(arguments) => serve::run(*arguments).await,
         Command::Client(command) => command.run().await,
+        Command::Token(arguments) => token::run(arguments),
         Command::Restore(arguments) => restore::run(arguments).await,
         Command::Bench(arguments) => esker_loadtests::bench(arguments).await,
     }

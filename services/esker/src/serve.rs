@@ -140,7 +140,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     };
     let shutdown = shutdown_on_signal()?;
     let pulsar = match pulsar_listen {
-        Some(address) => Some(bind(&address, "--pulsar-listen", security.insecure).await?),
+        Some(address) => Some(bind(&address, "--pulsar-listen", security.may_expose()).await?),
         None => None,
     };
     let joining = member.joining(&cluster, security.insecure).await?;
@@ -191,7 +191,8 @@ impl Server {
         security: SecurityArgs,
         sql_timeout: Duration,
     ) -> anyhow::Result<Self> {
-        let (tls, listener) = (security.tls()?, bind(listen, "--listen", security.insecure).await?);
+        let keys = security.token_keys()?;
+        let (tls, listener) = (security.tls()?, bind(listen, "--listen", security.may_expose()).await?);
         let url = format!("{}://{}", if tls.is_on() { "https" } else { "http" }, listener.local_addr()?);
         let sql = SqlConfig {
             memory_bytes: config.settings.sql_memory(),
@@ -207,8 +208,9 @@ impl Server {
         let mut registry = Registry::with_prefix("esker");
         node.register_metrics(&mut registry);
         sql.register_metrics(&mut registry);
+        let broker = keys.map_or_else(|| node.broker(), |keys| node.broker().guarded(keys));
         let api = Api {
-            broker: node.broker(),
+            broker,
             sql: Arc::new(sql),
             registry,
             other_routes: <_>::default(),
@@ -226,7 +228,7 @@ impl Server {
     ) -> anyhow::Result<String> {
         let options = esker_pulsar::Options { service_url, tls: self.api.tls.clone(), ..<_>::default() };
         let url = format!("{}://{}", options.scheme(), listener.local_addr()?);
-        let pulsar = Pulsar::new(self.node.broker(), listener, options, shutdown.clone())?;
+        let pulsar = Pulsar::new(self.api.broker.clone(), listener, options, shutdown.clone())?;
         (self.api.other_routes, self.pulsar) = (pulsar.routes(), Some(pulsar));
         Ok(url)
     }

@@ -38,10 +38,11 @@ pub enum ErrorCode {
     Forbidden,
     /// A tenant or a namespace cannot be deleted while it holds anything.
     NotEmpty,
+    Unauthenticated,
 }
 
 impl ErrorCode {
-    const NAMES: [(Self, &'static str); 18] = [
+    const NAMES: [(Self, &'static str); 19] = [
         (Self::InvalidRequest, "invalid_request"),
         (Self::NotFound, "not_found"),
         (Self::SequenceGap, "sequence_gap"),
@@ -60,6 +61,7 @@ impl ErrorCode {
         (Self::SchemaIncompatible, "schema_incompatible"),
         (Self::Forbidden, "forbidden"),
         (Self::NotEmpty, "not_empty"),
+        (Self::Unauthenticated, "unauthenticated"),
     ];
 
     pub fn name(self) -> &'static str {
@@ -110,6 +112,10 @@ impl Error {
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::InvalidRequest, message)
+    }
+
+    pub fn unauthenticated(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::Unauthenticated, message)
     }
 
     pub fn forbidden(message: impl Into<String>) -> Self {

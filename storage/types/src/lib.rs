@@ -3,6 +3,7 @@
 //! A [`Batch`] is the one form in which records travel between an adapter, the log and the cold tier;
 //! [`envelope`] gives the same records as Arrow columns.
 
+pub mod access;
 mod append;
 mod batch;
 mod bundle;

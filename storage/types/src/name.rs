@@ -113,8 +113,12 @@ impl TopicName {
 
     /// The topic that this one is a partition of, if its name is anything to go by.
     pub fn parent(&self) -> Option<Self> {
-        let (parent, number) = self.local_name().rsplit_once(PARTITION_INFIX)?;
-        self.namespace().topic(parent).ok().filter(|_| number.parse::<u32>().is_ok())
+        self.namespace().topic(Self::local_parent(self.local_name())?).ok()
+    }
+
+    pub(crate) fn local_parent(local_name: &str) -> Option<&str> {
+        let (parent, number) = local_name.rsplit_once(PARTITION_INFIX)?;
+        number.parse::<u32>().is_ok().then_some(parent)
     }
 
     /// Stored data depends on this hash: it must never change.

@@ -3,10 +3,12 @@
 //! A topic needs neither: a namespace that was never declared has the default policies.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{Grant, Right};
 use crate::name::check_part;
 use crate::schema::Compatibility;
 use crate::{ColumnPolicy, Keep, Namespace, Result, Retention, TopicConfig};
@@ -17,12 +19,17 @@ pub struct Tenancy {
     pub serial: u64,
     pub tenants: BTreeMap<String, Tenant>,
     pub namespaces: BTreeMap<Namespace, Policies>,
+    /// By subject: tokens issued up to this time, counted from 1970, are void.
+    #[serde(default)]
+    pub revoked_until_millis: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Tenant {
+    /// As Pulsar's API sets them. Each has the right `admin` on the whole tenant.
     pub admin_roles: Vec<String>,
+    pub roles: BTreeMap<String, Vec<Grant>>,
 }
 
 /// Each applies to the namespace's topics that have no such setting of their own.
@@ -48,6 +55,14 @@ pub struct Inherited {
 impl Tenancy {
     pub fn check_tenant_name(name: &str) -> Result<()> {
         check_part("tenant", name)
+    }
+
+    pub fn grants<'a>(&'a self, tenant: &str, role: &str) -> impl Iterator<Item = &'a Grant> + use<'a> {
+        static EVERYTHING: LazyLock<Grant> =
+            LazyLock::new(|| Grant { rights: [Right::Admin].into(), ..Grant::default() });
+        let tenant = self.tenants.get(tenant);
+        let is_admin = tenant.is_some_and(|tenant| tenant.admin_roles.iter().any(|admin| admin == role));
+        tenant.and_then(|tenant| tenant.roles.get(role)).into_iter().flatten().chain(is_admin.then_some(&*EVERYTHING))
     }
 
     pub fn policies(&self, namespace: &Namespace) -> Policies {

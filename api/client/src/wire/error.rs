@@ -30,6 +30,7 @@ pub struct ErrorObject {
 pub fn http_status(code: ErrorCode) -> u16 {
     match code {
         ErrorCode::InvalidRequest => 400,
+        ErrorCode::Unauthenticated => 401,
         ErrorCode::Forbidden => 403,
         ErrorCode::NotFound => 404,
         ErrorCode::SequenceGap

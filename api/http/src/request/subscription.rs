@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::Names;
 use crate::failure::{Answer, Failure};
+use crate::routes::Shared;
 use crate::server::Server;
 
 #[derive(Deserialize)]
@@ -43,6 +44,7 @@ impl FromRequestParts<Arc<Server>> for Subscribed {
     async fn from_request_parts(parts: &mut Parts, server: &Arc<Server>) -> Answer<Self> {
         let Names::<ScopePath>(owner) = Names::from_request_parts(parts, server).await?;
         let Names(NamePath { name }) = Names::from_request_parts(parts, server).await?;
+        let Ok(Shared(server)) = Shared::from_request_parts(parts, server).await;
         Ok(Self(server.broker.subscription(SubscriptionRef { scope: owner.scope()?, name: name.parse()? })))
     }
 }

@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use esker_broker::Append;
@@ -157,7 +156,7 @@ impl Format {
         (status = 504, description = "The records may or may not have been stored"),
     ))]
 pub(super) async fn append(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Params(params): Params<AppendParams>,
     headers: HeaderMap,

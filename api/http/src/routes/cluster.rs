@@ -1,7 +1,6 @@
 //! The cluster's status, and what an operator can ask of it.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use esker_client::wire::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, SplitAnswer};
 use esker_types::Error;
@@ -23,8 +22,8 @@ pub(super) struct Named {
 /// Nodes, shards and their owners
 #[utoipa::path(get, path = "/v1/cluster", tag = "cluster",
     responses((status = 200, description = "The cluster", body = ClusterDescription)))]
-pub(super) async fn describe_cluster(State(server): Shared, _: NoParams) -> Json<ClusterDescription> {
-    Json(server.broker.cluster().status().await.into())
+pub(super) async fn describe_cluster(Shared(server): Shared, _: NoParams) -> Answer<Json<ClusterDescription>> {
+    Ok(Json(server.broker.cluster()?.status().await.into()))
 }
 
 /// Start moving all work off a node
@@ -33,11 +32,11 @@ pub(super) async fn describe_cluster(State(server): Shared, _: NoParams) -> Json
     (status = 404, description = "No such node"),
 ))]
 pub(super) async fn drain(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(node): Names<Named>,
     _: NoParams,
 ) -> Answer<Json<NodeDescription>> {
-    Ok(Json(server.broker.cluster().set_draining(&node.id, true).await?.into()))
+    Ok(Json(server.broker.cluster()?.set_draining(&node.id, true).await?.into()))
 }
 
 /// Let a drained node take work again
@@ -46,11 +45,11 @@ pub(super) async fn drain(
     (status = 404, description = "No such node"),
 ))]
 pub(super) async fn undrain(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(node): Names<Named>,
     _: NoParams,
 ) -> Answer<Json<NodeDescription>> {
-    Ok(Json(server.broker.cluster().set_draining(&node.id, false).await?.into()))
+    Ok(Json(server.broker.cluster()?.set_draining(&node.id, false).await?.into()))
 }
 
 /// Set a pool's write and ack quorum
@@ -60,12 +59,12 @@ pub(super) async fn undrain(
         (status = 404, description = "No such pool"),
     ))]
 pub(super) async fn set_quorum(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(pool): Names<Named>,
     _: NoParams,
     Document(PoolSettings { write_quorum, ack_quorum }): Document<PoolSettings>,
 ) -> Answer<Json<PoolDescription>> {
-    server.broker.cluster().set_quorum(&pool.id, write_quorum, ack_quorum).await?;
+    server.broker.cluster()?.set_quorum(&pool.id, write_quorum, ack_quorum).await?;
     Ok(Json(PoolDescription { name: pool.id, write_quorum, ack_quorum }))
 }
 
@@ -74,9 +73,13 @@ pub(super) async fn set_quorum(
     (status = 200, description = "The shard is split", body = SplitAnswer),
     (status = 404, description = "No such shard"),
 ))]
-pub(super) async fn split(State(server): Shared, Names(shard): Names<Named>, _: NoParams) -> Answer<Json<SplitAnswer>> {
+pub(super) async fn split(
+    Shared(server): Shared,
+    Names(shard): Names<Named>,
+    _: NoParams,
+) -> Answer<Json<SplitAnswer>> {
     let id = shard.id.parse().map_err(|_| Error::invalid(format!("{} is not a shard's id", quoted(&shard.id))))?;
-    Ok(Json(SplitAnswer { new_shard: server.broker.cluster().split(id).await?.to_string() }))
+    Ok(Json(SplitAnswer { new_shard: server.broker.cluster()?.split(id).await?.to_string() }))
 }
 
 /// Move every topic's records to the bucket now
@@ -84,7 +87,7 @@ pub(super) async fn split(State(server): Shared, Names(shard): Names<Named>, _: 
     (status = 204, description = "The bucket alone holds everything acknowledged before the request"),
     (status = 503, description = "The bucket cannot be reached"),
 ))]
-pub(super) async fn offload_cluster(State(server): Shared, _: NoParams) -> Answer<StatusCode> {
-    server.unless_stopping(server.broker.cluster().offload()).await?;
+pub(super) async fn offload_cluster(Shared(server): Shared, _: NoParams) -> Answer<StatusCode> {
+    server.unless_stopping(server.broker.cluster()?.offload()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,7 +1,6 @@
 //! A key's latest record, and erasing a key.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::IntoResponse;
 use esker_client::wire::{EraseAnswer, media};
@@ -58,7 +57,7 @@ fn given_key(key: Option<&str>, key_base64: Option<&str>) -> Result<Vec<u8>> {
         (status = 404, description = "No such topic, or no record with this key"),
     ))]
 pub(super) async fn latest(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Names(KeyPath { key }): Names<KeyPath>,
     Params(LatestParams { encoding }): Params<LatestParams>,
@@ -74,7 +73,7 @@ pub(super) async fn latest(
         (status = 404, description = "No such topic, or no record with this key"),
     ))]
 pub(super) async fn latest_by_parameter(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Params(params): Params<KeyParams>,
 ) -> Answer {
@@ -89,7 +88,7 @@ pub(super) async fn latest_by_parameter(
         (status = 404, description = "No such topic"),
     ))]
 pub(super) async fn erase(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Names(KeyPath { key }): Names<KeyPath>,
     _: NoParams,
@@ -105,7 +104,7 @@ pub(super) async fn erase(
         (status = 404, description = "No such topic"),
     ))]
 pub(super) async fn erase_by_parameter(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Params(EraseParams { key, key_base64 }): Params<EraseParams>,
 ) -> Answer<Json<EraseAnswer>> {

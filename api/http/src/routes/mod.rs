@@ -1,5 +1,6 @@
 //! The table of routes. The OpenAPI file is generated from it, so neither can miss the other's.
 
+mod access;
 mod append;
 mod cluster;
 mod iceberg;
@@ -15,26 +16,42 @@ mod subscriptions;
 mod tenancy;
 mod topics;
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::HttpBody;
-use axum::extract::{MatchedPath, Request, State};
+use axum::extract::{FromRequestParts, MatchedPath, Request};
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::{Extension, Router};
+use esker_broker::Broker;
 use esker_types::Error;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::authentication::authenticate;
 use crate::failure::{Failure, quoted};
 use crate::origins::{self, Origins};
 use crate::server::Server;
 use crate::websocket;
 
-pub(crate) type Shared = State<Arc<Server>>;
+/// The server, with a broker that acts as the request's caller.
+pub(crate) struct Shared(pub(crate) Arc<Server>);
+
+impl FromRequestParts<Arc<Server>> for Shared {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Server>) -> Result<Self, Infallible> {
+        Ok(Self(match parts.extensions.get::<Broker>() {
+            Some(caller) => Arc::new(Server { broker: caller.clone(), ..Server::clone(shared) }),
+            None => shared.clone(),
+        }))
+    }
+}
 
 pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> io::Result<Router> {
     let (router, description) = OpenApiRouter::with_openapi(openapi::outline())
@@ -47,6 +64,10 @@ pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> i
         .routes(routes!(tenancy::put_tenant, tenancy::describe_tenant, tenancy::delete_tenant))
         .routes(routes!(tenancy::put_namespace, tenancy::patch_namespace))
         .routes(routes!(tenancy::describe_namespace, tenancy::delete_namespace))
+        .routes(routes!(access::list_roles))
+        .routes(routes!(access::put_role, access::delete_role))
+        .routes(routes!(access::revoke_tokens))
+        .routes(routes!(access::ticket))
         .routes(routes!(topics::list_topics))
         .routes(routes!(topics::put_topic, topics::patch_topic, topics::describe_topic, topics::delete_topic))
         .routes(routes!(append::append, read::read))
@@ -73,6 +94,7 @@ pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> i
         .fallback(unknown_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(Extension(openapi::Document::of(&description)?))
+        .layer(from_fn_with_state(server.broker.clone(), authenticate))
         .layer(from_fn_with_state(Arc::new(origins), origins::guard))
         .layer(from_fn_with_state(server.clone(), around_each))
         .with_state(server))
@@ -94,7 +116,7 @@ async fn wrong_method(method: Method) -> Failure {
     Failure::with_status(StatusCode::METHOD_NOT_ALLOWED, Error::invalid(message))
 }
 
-async fn around_each(State(server): Shared, request: Request, next: Next) -> Response {
+async fn around_each(Shared(server): Shared, request: Request, next: Next) -> Response {
     let (started, method) = (Instant::now(), request.method().clone());
     let route = request.extensions().get::<MatchedPath>().cloned();
     let has_body = !request.body().is_end_stream();

@@ -3,7 +3,6 @@
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
 use bytes::Bytes;
@@ -97,7 +96,7 @@ enum Streamed {
         (status = 416, description = "The offset has expired, is past the end, or was undone by a restore"),
     ))]
 pub(super) async fn read(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Params(params): Params<ReadParams>,
     headers: HeaderMap,

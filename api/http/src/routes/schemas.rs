@@ -1,7 +1,6 @@
 //! A topic's schema and its versions.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use esker_client::wire::{SchemaDescription, SchemaList, SchemaRequest};
 use serde::Deserialize;
@@ -28,7 +27,7 @@ pub(super) struct VersionParams {
         (status = 409, description = "It is not compatible with an earlier version"),
     ))]
 pub(super) async fn put_schema(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     _: NoParams,
     Document(request): Document<SchemaRequest>,
@@ -45,7 +44,7 @@ pub(super) async fn put_schema(
         (status = 404, description = "No such topic, schema or version"),
     ))]
 pub(super) async fn get_schema(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Params(params): Params<VersionParams>,
 ) -> Answer<Json<SchemaDescription>> {
@@ -58,7 +57,7 @@ pub(super) async fn get_schema(
         (status = 204, description = "Deleted"),
         (status = 404, description = "No such topic or schema"),
     ))]
-pub(super) async fn delete_schema(State(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<StatusCode> {
+pub(super) async fn delete_schema(Shared(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<StatusCode> {
     server.broker.delete_schema(&topic).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -70,6 +69,6 @@ pub(super) async fn delete_schema(State(server): Shared, Topic(topic): Topic, _:
         (status = 200, description = "Every version, without its definition", body = SchemaList),
         (status = 404, description = "No such topic"),
     ))]
-pub(super) async fn list_schemas(State(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<Json<SchemaList>> {
+pub(super) async fn list_schemas(Shared(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<Json<SchemaList>> {
     Ok(Json(server.broker.schema_versions(&topic).await?.into()))
 }

@@ -1,6 +1,5 @@
 //! The routes for people and for monitoring.
 
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use esker_types::Error;
@@ -39,7 +38,7 @@ pub(super) async fn health(_: NoParams) -> &'static str {
     (status = 200, description = "It can", body = str),
     (status = 503, description = "It cannot, and the message says why"),
 ))]
-pub(super) async fn readiness(State(server): Shared, _: NoParams) -> Answer<&'static str> {
+pub(super) async fn readiness(Shared(server): Shared, _: NoParams) -> Answer<&'static str> {
     let ready = server.unless_stopping(async { server.broker.readiness() }).await;
     ready.map_err(|cause| Error::unavailable(cause.message))?;
     Ok("ready\n")
@@ -49,7 +48,8 @@ pub(super) async fn readiness(State(server): Shared, _: NoParams) -> Answer<&'st
 #[utoipa::path(get, path = "/metrics", tag = "service", responses(
     (status = 200, description = "OpenMetrics text", body = str, content_type = "application/openmetrics-text"),
 ))]
-pub(super) async fn metrics(State(server): Shared, _: NoParams) -> Answer<impl IntoResponse> {
+pub(super) async fn metrics(Shared(server): Shared, _: NoParams) -> Answer<impl IntoResponse> {
+    server.broker.check_may_watch_cluster()?;
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &server.registry)
         .map_err(|_| Error::internal("the metrics cannot be encoded"))?;

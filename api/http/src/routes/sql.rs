@@ -1,6 +1,5 @@
 //! Queries. A client that leaves drops the handler or the body, and with it the query.
 
-use axum::extract::State;
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use esker_broker::query::QueryResult;
@@ -33,7 +32,7 @@ use crate::request::{NoParams, media};
     (status = 413, description = "Past the limit on time or memory"),
 ))]
 pub(super) async fn query(
-    State(server): Shared,
+    Shared(server): Shared,
     _: NoParams,
     headers: HeaderMap,
     Document(SqlRequest { query, timeout }): Document<SqlRequest>,

@@ -1,7 +1,6 @@
 //! Tenants, namespaces and their policies.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use esker_broker::Broker;
 use esker_client::wire::{NamespaceDescription, NamespacePolicies, TenantDescription, TenantList};
@@ -20,7 +19,7 @@ use crate::request::{Names, NoParams};
 #[into_params(parameter_in = Path)]
 pub(super) struct TenantPath {
     #[param(example = "public")]
-    tenant: String,
+    pub tenant: String,
 }
 
 #[derive(Deserialize)]
@@ -39,7 +38,7 @@ fn namespace(name: &Namespace, policies: Policies) -> Json<NamespaceDescription>
 /// List the tenants
 #[utoipa::path(get, path = "/v1/tenants", tag = "tenants",
     responses((status = 200, description = "Those that were created or have a topic", body = TenantList)))]
-pub(super) async fn list_tenants(State(server): Shared, _: NoParams) -> Answer<Json<TenantList>> {
+pub(super) async fn list_tenants(Shared(server): Shared, _: NoParams) -> Answer<Json<TenantList>> {
     let tenants = server.broker.directory().await?.tenants().into_iter().map(str::to_owned).collect();
     Ok(Json(TenantList { tenants }))
 }
@@ -48,7 +47,7 @@ pub(super) async fn list_tenants(State(server): Shared, _: NoParams) -> Answer<J
 #[utoipa::path(put, path = "/v1/tenants/{tenant}", tag = "tenants", params(TenantPath),
     responses((status = 200, description = "The tenant", body = TenantDescription)))]
 pub(super) async fn put_tenant(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<TenantPath>,
     _: NoParams,
     _: Document<TenantSettings>,
@@ -63,7 +62,7 @@ pub(super) async fn put_tenant(
     (status = 404, description = "No such tenant"),
 ))]
 pub(super) async fn describe_tenant(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<TenantPath>,
     _: NoParams,
 ) -> Answer<Json<TenantDescription>> {
@@ -77,7 +76,7 @@ pub(super) async fn describe_tenant(
     (status = 409, description = "It has a namespace"),
 ))]
 pub(super) async fn delete_tenant(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<TenantPath>,
     _: NoParams,
 ) -> Answer<StatusCode> {
@@ -90,7 +89,7 @@ pub(super) async fn delete_tenant(
     request_body = Option<NamespacePolicies>,
     responses((status = 200, description = "The namespace", body = NamespaceDescription)))]
 pub(super) async fn put_namespace(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<NamespacePath>,
     _: NoParams,
     Document(given): Document<NamespacePolicies>,
@@ -108,7 +107,7 @@ pub(super) async fn put_namespace(
         (status = 404, description = "No such namespace"),
     ))]
 pub(super) async fn patch_namespace(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<NamespacePath>,
     _: NoParams,
     Document(given): Document<NamespacePolicies>,
@@ -116,7 +115,7 @@ pub(super) async fn patch_namespace(
     let (name, given) = (path.parsed()?, Policies::try_from(given)?);
     server.broker.directory().await?.policies(&name)?;
     server.broker.change_policies(&name, |policies| *policies = given.merged_into(policies)).await?;
-    Ok(namespace(&name, server.broker.tenancy().await?.policies(&name)))
+    Ok(namespace(&name, server.broker.directory().await?.policies(&name)?))
 }
 
 /// Show a namespace's policies
@@ -125,7 +124,7 @@ pub(super) async fn patch_namespace(
     (status = 404, description = "No such namespace"),
 ))]
 pub(super) async fn describe_namespace(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<NamespacePath>,
     _: NoParams,
 ) -> Answer<Json<NamespaceDescription>> {
@@ -140,7 +139,7 @@ pub(super) async fn describe_namespace(
     (status = 409, description = "It has a topic"),
 ))]
 pub(super) async fn delete_namespace(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<NamespacePath>,
     _: NoParams,
 ) -> Answer<StatusCode> {

@@ -3,7 +3,6 @@
 use std::num::NonZeroUsize;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use esker_client::wire::{FileList, NextSequence, TopicDescription, TopicList, TopicSettings};
 use esker_types::{ConfigChange, Namespace, limits};
@@ -51,7 +50,7 @@ impl ListParams {
 #[utoipa::path(get, path = "/v1/topics/{tenant}/{namespace}", tag = "topics", params(NamespacePath, ListParams),
     responses((status = 200, description = "One page of names", body = TopicList)))]
 pub(super) async fn list_topics(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<NamespacePath>,
     Params(params): Params<ListParams>,
 ) -> Answer<Json<TopicList>> {
@@ -66,7 +65,7 @@ pub(super) async fn list_topics(
     request_body = Option<TopicSettings>,
     responses((status = 200, description = "The topic", body = TopicDescription)))]
 pub(super) async fn put_topic(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     _: NoParams,
     Document(settings): Document<TopicSettings>,
@@ -82,7 +81,7 @@ pub(super) async fn put_topic(
         (status = 404, description = "No such topic"),
     ))]
 pub(super) async fn patch_topic(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     _: NoParams,
     Document(settings): Document<TopicSettings>,
@@ -96,7 +95,7 @@ pub(super) async fn patch_topic(
     (status = 404, description = "No such topic"),
 ))]
 pub(super) async fn describe_topic(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     _: NoParams,
 ) -> Answer<Json<TopicDescription>> {
@@ -108,7 +107,7 @@ pub(super) async fn describe_topic(
     (status = 204, description = "Deleted"),
     (status = 404, description = "No such topic"),
 ))]
-pub(super) async fn delete_topic(State(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<StatusCode> {
+pub(super) async fn delete_topic(Shared(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<StatusCode> {
     server.broker.delete(&topic).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -120,7 +119,11 @@ pub(super) async fn delete_topic(State(server): Shared, Topic(topic): Topic, _: 
         (status = 404, description = "No such topic"),
         (status = 503, description = "The bucket cannot be reached"),
     ))]
-pub(super) async fn offload(State(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<Json<TopicDescription>> {
+pub(super) async fn offload(
+    Shared(server): Shared,
+    Topic(topic): Topic,
+    _: NoParams,
+) -> Answer<Json<TopicDescription>> {
     Ok(Json(server.unless_stopping(server.broker.offload(&topic)).await?.into()))
 }
 
@@ -130,7 +133,7 @@ pub(super) async fn offload(State(server): Shared, Topic(topic): Topic, _: NoPar
         (status = 200, description = "The exact files", body = FileList),
         (status = 404, description = "No such topic"),
     ))]
-pub(super) async fn list_files(State(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<Json<FileList>> {
+pub(super) async fn list_files(Shared(server): Shared, Topic(topic): Topic, _: NoParams) -> Answer<Json<FileList>> {
     Ok(Json(server.unless_stopping(server.broker.files(&topic)).await?.into()))
 }
 
@@ -149,7 +152,7 @@ pub(super) struct ProducerPath {
         (status = 404, description = "No such topic"),
     ))]
 pub(super) async fn next_sequence(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Names(producer): Names<ProducerPath>,
     _: NoParams,

@@ -51,6 +51,7 @@ impl Inbound<'_> {
             let frame = tokio::select! {
                 biased;
                 () = self.server.shutdown.cancelled() => return place.send(Reply::Last(close_code::AWAY, stopping())),
+                error = self.server.broker.access_ended() => return place.send(Reply::Last(close_code::POLICY, error)),
                 () = replies.closed() => return,
                 frame = frames.next() => frame,
                 () = sleep(limits::CONSUMER_SILENCE), if self.settler.is_some() => return place.send(silent()),

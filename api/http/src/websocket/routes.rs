@@ -1,6 +1,5 @@
 //! Opens a WebSocket. Whatever can be refused is refused before the upgrade, as a plain HTTP error.
 
-use axum::extract::State;
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use esker_client::wire::SubscriptionKind;
@@ -75,7 +74,7 @@ impl SocketParams {
         (status = 416, description = "The offset has expired, is past the end, or was undone by a restore"),
     ))]
 pub(crate) async fn websocket(
-    State(server): Shared,
+    Shared(server): Shared,
     Topic(topic): Topic,
     Params(params): Params<SocketParams>,
     upgrade: Upgrade,
@@ -126,7 +125,7 @@ pub(crate) struct ConsumerParams {
         (status = 409, description = "Another consumer has the exclusive subscription"),
     ))]
 pub(crate) async fn websocket_of_namespace(
-    State(server): Shared,
+    Shared(server): Shared,
     Subscribed(subscription): Subscribed,
     Params(params): Params<ConsumerParams>,
     upgrade: Upgrade,

@@ -104,6 +104,7 @@ async fn converse(adapter: &Arc<Adapter>, input: &mut Input, outbox: &Outbox, ow
         return Err(Error::invalid("the first command must be Connect"));
     }
     let connect: Connect = first.command()?;
+    let broker = adapter.broker.authenticate(connect.credentials.as_deref().map(String::from_utf8_lossy).as_deref())?;
     outbox
         .send(&Connected {
             server_version: format!("Esker {}", env!("CARGO_PKG_VERSION")),
@@ -113,10 +114,16 @@ async fn converse(adapter: &Arc<Adapter>, input: &mut Input, outbox: &Outbox, ow
         })
         .await;
     let is_cpp = connect.client_version.starts_with("Pulsar-CPP");
-    let link = Link { broker: adapter.broker.clone(), outbox: outbox.clone(), is_cpp };
+    let link = Link { broker: broker.clone(), outbox: outbox.clone(), is_cpp };
     let mut dispatcher = Dispatcher::new(adapter.clone(), link, own_url);
-    while let Some(frame) = input.next(keep_alive, outbox).await? {
-        dispatcher.dispatch(frame).await?;
+    let dispatching = async {
+        while let Some(frame) = input.next(keep_alive, outbox).await? {
+            dispatcher.dispatch(frame).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        error = broker.access_ended() => Err(error),
+        ended = dispatching => ended,
     }
-    Ok(())
 }

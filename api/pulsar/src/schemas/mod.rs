@@ -126,7 +126,11 @@ pub(crate) async fn admit_consumer(broker: &Broker, topic: &TopicName, schema: O
     let Some(definition) = schema.map(as_esker).transpose().map_err(refused)?.flatten() else { return Ok(()) };
     let has_schema = broker.check_reader_schema(topic, definition).await.map_err(refused)?;
     if !has_schema && broker.describe(&home(broker, topic).await?).await?.end_offset.0 == 0 {
-        register(broker, topic, schema).await?;
+        match register(broker, topic, schema).await {
+            // One that may only consume leaves that to the first producer.
+            Err(refusal) if refusal.error == ServerError::Authorization => {}
+            outcome => drop(outcome?),
+        }
     }
     Ok(())
 }

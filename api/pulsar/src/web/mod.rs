@@ -6,24 +6,40 @@ mod request;
 mod rest;
 mod websocket;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use axum::routing::get;
 use axum::{Json, Router};
+use esker_broker::Broker;
 use esker_types::Error;
 use serde_json::{Value, json};
 
 use self::request::{Answer, Topic};
 use crate::Adapter;
 
-type Shared = State<Arc<Adapter>>;
 type Routes = Router<Arc<Adapter>>;
 
 /// In a route, what [`Topic`] is read from.
 const TOPIC: &str = "{domain}/{tenant}/{namespace}/{topic}";
+
+/// The adapter, with a broker that acts as the request's caller.
+struct Shared(Arc<Adapter>);
+
+impl FromRequestParts<Arc<Adapter>> for Shared {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Adapter>) -> Result<Self, Infallible> {
+        Ok(Self(match parts.extensions.get::<Broker>() {
+            Some(caller) => Arc::new(Adapter { broker: caller.clone(), ..Adapter::clone(shared) }),
+            None => shared.clone(),
+        }))
+    }
+}
 
 pub(crate) fn routes() -> Routes {
     Router::new()
@@ -33,7 +49,7 @@ pub(crate) fn routes() -> Routes {
         .merge(websocket::routes())
 }
 
-async fn look_up(State(adapter): Shared, _: Topic, headers: HeaderMap) -> Answer<Json<Value>> {
+async fn look_up(Shared(adapter): Shared, _: Topic, headers: HeaderMap) -> Answer<Json<Value>> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let host = host.ok_or_else(|| Error::invalid("the request has no Host header"))?;
     let options = &adapter.options;

@@ -25,6 +25,8 @@ pub(super) struct Failure(pub StatusCode, pub String);
 impl From<Error> for Failure {
     fn from(Error { code, message, .. }: Error) -> Self {
         let status = match code {
+            ErrorCode::Unauthenticated => StatusCode::UNAUTHORIZED,
+            ErrorCode::Forbidden => StatusCode::FORBIDDEN,
             ErrorCode::NotFound => StatusCode::NOT_FOUND,
             ErrorCode::SchemaIncompatible | ErrorCode::ConsumerConflict | ErrorCode::NotEmpty => StatusCode::CONFLICT,
             ErrorCode::SchemaViolation => StatusCode::UNPROCESSABLE_ENTITY,

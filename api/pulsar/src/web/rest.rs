@@ -1,7 +1,6 @@
 //! Producing with one request: `POST /topics/…`.
 
 use axum::body::{Body, HttpBody};
-use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use esker_broker::Append;
@@ -37,7 +36,7 @@ struct Produce {
     messages: Vec<Message>,
 }
 
-async fn produce(State(adapter): Shared, Topic(topic): Topic, given: Given, body: Body) -> Answer<Json<Value>> {
+async fn produce(Shared(adapter): Shared, Topic(topic): Topic, given: Given, body: Body) -> Answer<Json<Value>> {
     let (broker, size) =
         (&adapter.broker, body.size_hint().upper().map_or(BODY_BYTES, |size| BODY_BYTES.min(size as usize)));
     let _memory = broker.reserve(size).await?;

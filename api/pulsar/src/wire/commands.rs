@@ -7,6 +7,8 @@ use super::{MessageId, Schema};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServerError {
     Unknown = 0,
+    Authentication = 3,
+    Authorization = 4,
     ConsumerBusy = 5,
     /// Clients look the topic up again, and retry.
     ServiceNotReady = 6,
@@ -25,6 +27,7 @@ pub enum ServerError {
 messages! {
     Connect = 2 {
         1 client_version: String = string required;
+        3 credentials: Option<Vec<u8>> = bytes optional;
         4 protocol_version: Option<i32> = int32 optional;
     }
     Connected = 3 {

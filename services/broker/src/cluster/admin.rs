@@ -18,6 +18,7 @@ use crate::router::Router;
 pub struct Cluster {
     pub(crate) context: Arc<Context>,
     pub(crate) router: Router,
+    pub(crate) broker: crate::Broker,
 }
 
 impl Cluster {
@@ -47,6 +48,7 @@ impl Cluster {
 
     /// Starts or stops draining a node, named by its id or address. `status` shows when it is drained.
     pub async fn set_draining(&self, node: &str, draining: bool) -> Result<NodeStatus> {
+        self.broker.require_cluster_admin("drain a node")?;
         let mut view = self.context.metadata.existing_view().await?;
         let named = |record: &&NodeRecord| node.parse() == Ok(record.id) || record.address.as_deref() == Some(node);
         let missing =
@@ -64,6 +66,7 @@ impl Cluster {
 
     /// Applies to each shard from its next segment on.
     pub async fn set_quorum(&self, pool: &str, write: usize, ack: usize) -> Result<()> {
+        self.broker.require_cluster_admin("set a quorum")?;
         let (quorum, bookies) =
             (Quorum::new(write, ack)?, self.context.metadata.existing_view().await?.workers(Role::Bookie).count());
         if ack > bookies {
@@ -76,6 +79,7 @@ impl Cluster {
 
     /// Gives the upper half of a shard's slots to a new shard, whose id it answers.
     pub async fn split(&self, shard: ShardId) -> Result<ShardId> {
+        self.broker.require_cluster_admin("split a shard")?;
         let view = self.context.metadata.existing_view().await?;
         let record = view.shard(shard).ok_or_else(|| Error::not_found(format!("there is no shard {shard}")))?;
         self.router.call(record.slots.start, calls::Split {}).await
@@ -83,6 +87,7 @@ impl Cluster {
 
     /// Answers when the bucket alone holds everything that was acknowledged before the call.
     pub async fn offload(&self) -> Result<()> {
+        self.broker.require_cluster_admin("offload the cluster")?;
         let view = self.context.metadata.existing_view().await?;
         try_join_all(view.shards.iter().map(|shard| self.router.call(shard.slots.start, calls::OffloadAll {})))
             .await
@@ -115,7 +120,7 @@ fn node_status(view: &ClusterView, record: &NodeRecord) -> NodeStatus {
     NodeStatus { id, address, zone, roles, version: release, state, shards, hot_segments }
 }
 
-fn shard_status(view: &ClusterView, record: &ShardRecord, activity: Option<ShardActivity>) -> ShardStatus {
+pub(super) fn shard_status(view: &ClusterView, record: &ShardRecord, activity: Option<ShardActivity>) -> ShardStatus {
     let wanted = view.cluster.pools.get(&record.pool).map_or(1, |quorum| quorum.write);
     let copies = |bookies: &[NodeId]| bookies.iter().filter(|node| view.alive.contains_key(node)).count();
     ShardStatus {

@@ -5,11 +5,13 @@
 
 mod admin;
 mod balance;
+mod gauges;
 mod membership;
 mod peers;
 mod placement;
 
 pub use self::admin::Cluster;
 pub(crate) use self::balance::serve_activity;
+pub(crate) use self::gauges::ClusterGauges;
 pub(crate) use self::membership::{Membership, Registration};
 pub(crate) use self::placement::Placement;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use bytes::Bytes;
 use esker_cold::keys::KeyQuery;
+use esker_types::access::Right;
 use esker_types::{Batch, ErrorCode, Position, Result, TopicName};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -73,6 +74,7 @@ impl TopicReader {
 impl Broker {
     /// The key's latest record, which may be a tombstone, alone in a batch; with its partition, if there are any.
     pub async fn latest(&self, topic: &TopicName, key: &[u8]) -> Result<Option<(Option<u32>, Batch)>> {
+        self.require("read", Right::Consume, topic)?;
         let resolve = |name| calls::Resolve { name, topic: None, position: Position::Earliest };
         let logs: Vec<(Option<u32>, (TopicName, Resolved))> = match self.ask_all(topic, resolve).await? {
             Answers::OfTopic(resolved) => vec![(None, (topic.clone(), resolved))],

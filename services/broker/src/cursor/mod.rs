@@ -52,6 +52,7 @@ enum Over {
 }
 
 pub struct Cursor {
+    broker: Broker,
     over: Over,
     incarnation: u64,
 }
@@ -77,7 +78,7 @@ impl Cursor {
             }
             single => Over::Topic(Box::new(single?)),
         };
-        Ok(Self { over, incarnation })
+        Ok(Self { broker: broker.clone(), over, incarnation })
     }
 
     /// The next records, all of one partition, or `None` when it has caught up or finished. It never waits for
@@ -86,8 +87,8 @@ impl Cursor {
     /// Cancel-safe, and after an error it can be called again.
     pub async fn next(&mut self, budget: Budget) -> Result<Option<Batch>> {
         match &mut self.over {
-            Over::Topic(cursor) => cursor.next(budget).await,
-            Over::Partitions(cursor) => cursor.next(budget).await,
+            Over::Topic(cursor) => self.broker.while_allowed(cursor.next(budget)).await,
+            Over::Partitions(cursor) => self.broker.while_allowed(cursor.next(budget)).await,
         }
     }
 
@@ -99,8 +100,8 @@ impl Cursor {
     /// Until there may be more to read, or the cursor has finished. Cancel-safe.
     pub async fn wait(&mut self) -> Result<()> {
         match &mut self.over {
-            Over::Topic(cursor) => cursor.wait().await,
-            Over::Partitions(cursor) => cursor.wait().await,
+            Over::Topic(cursor) => self.broker.while_allowed(cursor.wait()).await,
+            Over::Partitions(cursor) => self.broker.while_allowed(cursor.wait()).await,
         }
     }
 

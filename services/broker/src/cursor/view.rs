@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_stream::try_stream;
 use bytes::Bytes;
 use esker_cold::keys::KeyQuery;
+use esker_types::access::Right;
 use esker_types::{Batch, Offset, Position, Result, TopicName};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -48,6 +49,7 @@ impl Survivors {
 impl Broker {
     /// As [`View::Compacted`] on a topic that is not partitioned, except that an empty value is a tombstone too.
     pub async fn survivors(&self, name: &TopicName, from: Offset) -> Result<Survivors> {
+        self.require("read", Right::Consume, name)?;
         let call = calls::Resolve { name: name.clone(), topic: None, position: Position::Latest };
         let topic = self.router.call(name.slot(), call).await?;
         let (reader, horizon) = (TopicReader::new(self, name, topic.topic, topic.end_offset), topic.end_offset);

@@ -217,6 +217,7 @@ impl Node {
     pub fn register_metrics(&self, registry: &mut Registry) {
         self.context.metrics.register(registry);
         registry.register_collector(Box::new(crate::subscription::SubscriptionGauges(self.broker())));
+        registry.register_collector(Box::new(crate::cluster::ClusterGauges(self.broker())));
         self.context.bucket.register_metrics(registry);
         self.context.cold_reader.register_metrics(registry);
         self.bookie.iter().for_each(|bookie| bookie.register_metrics(registry));

@@ -7,6 +7,7 @@ mod validation;
 use std::sync::Arc;
 
 use esker_schema::Schema;
+use esker_types::access::Right;
 use esker_types::schema::{Compatibility, SchemaDefinition, SchemaSummary, SchemaVersion};
 use esker_types::{Error, Result, TopicName};
 
@@ -52,6 +53,8 @@ impl Broker {
         definition: SchemaDefinition,
         compatibility: Option<Compatibility>,
     ) -> Result<SchemaVersion> {
+        // Pulsar's producers bring their schema, which the topic's rule keeps in bounds.
+        self.require("set a schema", if compatibility.is_some() { Right::Admin } else { Right::Produce }, topic)?;
         let given = definition.clone();
         let schema = Arc::new(self.context.validator.compute(move || Schema::parse(&given)).await?);
         let hash = twox_hash::XxHash3_128::oneshot(schema.canonical());
@@ -80,6 +83,7 @@ impl Broker {
     /// Refuses a consumer's schema unless it is one of the topic's versions, or can read the latest. `false` if the
     /// topic has no schema.
     pub async fn check_reader_schema(&self, topic: &TopicName, definition: SchemaDefinition) -> Result<bool> {
+        self.require_any("read a schema", topic)?;
         let schema = Arc::new(self.context.validator.compute(move || Schema::parse(&definition)).await?);
         let (seen, hash) = (self.router.registry(topic).await?, twox_hash::XxHash3_128::oneshot(schema.canonical()));
         let Registry { versions, compatibility, .. } = &seen.registry;
@@ -102,6 +106,7 @@ impl Broker {
 
     /// The latest version, unless one is named.
     pub async fn schema(&self, topic: &TopicName, version: Option<u32>) -> Result<SchemaVersion> {
+        self.require_any("read a schema", topic)?;
         let Registered { topic: home, registry, .. } = self.router.registry(topic).await?;
         let absent = || match version {
             Some(version) => Error::not_found(format!("{topic} has no schema version {version}")),
@@ -115,11 +120,13 @@ impl Broker {
 
     /// Oldest first.
     pub async fn schema_versions(&self, topic: &TopicName) -> Result<Vec<SchemaSummary>> {
+        self.require_any("read a schema", topic)?;
         Ok(self.router.registry(topic).await?.registry.versions.into_iter().map(|(summary, _)| summary).collect())
     }
 
     /// Removes every version. Their numbers are not used again.
     pub async fn delete_schema(&self, topic: &TopicName) -> Result<()> {
+        self.require("delete a schema", Right::Admin, topic)?;
         self.router.call(topic.slot(), calls::DeleteSchemas { name: topic.clone() }).await
     }
 }

@@ -2,8 +2,9 @@
 //! that then uses it brings the topics' copies in line.
 
 use esker_subscription::{CompiledFilter, whole_match};
+use esker_types::access::Right;
 use esker_types::subscription::{ChangeMode, Scope, Selection, SubscriptionChange, SubscriptionInfo};
-use esker_types::{ConfigChange, Error, ErrorCode, Position, Result, TopicConfig, TopicId, limits};
+use esker_types::{Error, ErrorCode, Position, Result, TopicConfig, TopicId, limits};
 
 use super::Subscription;
 use super::places::{Place, Places, no_position};
@@ -15,6 +16,8 @@ use crate::state::subscription_rows::Definition;
 impl Subscription {
     /// Creates the topics that it names, if they are missing.
     pub async fn configure(&self, change: &SubscriptionChange) -> Result<SubscriptionInfo> {
+        self.require_consume()?;
+        self.check_dead_letter_topic(change).await?;
         CompiledFilter::new(change.settings.filter.as_ref().and_then(Option::as_ref), "")?;
         if let Some(Selection::Pattern(pattern)) = &change.settings.selection {
             whole_match(pattern)?;
@@ -30,6 +33,22 @@ impl Subscription {
             (parent_id, _) => self.configure_at_home(change, parent_id.flatten()).await?,
         }
         self.describe().await
+    }
+
+    /// Dead letters are appended in the broker's own name, so whoever says where they go must be able to append there.
+    async fn check_dead_letter_topic(&self, change: &SubscriptionChange) -> Result<()> {
+        let given = &change.settings;
+        if !self.broker.is_guarded() || (given.dead_letter_topic.is_none() && given.max_deliveries.is_none()) {
+            return Ok(());
+        }
+        let named = given.dead_letter_topic.clone().flatten();
+        let current = self.describe().await.map(|info| info.config).map(Some);
+        let current = current.or_else(|error| if error.code == ErrorCode::NotFound { Ok(None) } else { Err(error) })?;
+        let resulting = change.applied_to(&self.of, current.as_ref())?.dead_letter_topic;
+        named
+            .iter()
+            .chain(&resulting)
+            .try_for_each(|topic| self.broker.require("send dead letters", Right::Produce, topic))
     }
 
     async fn configure_at_home(&self, change: &SubscriptionChange, parent_id: Option<TopicId>) -> Result<()> {
@@ -54,7 +73,7 @@ impl Subscription {
         if let Some(Selection::Topics(topics)) = config.selection {
             let create = |name| async move {
                 if self.broker.look_up(Clone::clone(&name)).await?.is_none() {
-                    self.broker.configure(&name, ConfigChange::Replace(TopicConfig::default())).await?;
+                    self.broker.create_for_use(&name, TopicConfig::default()).await?;
                 }
                 Ok(())
             };
@@ -80,6 +99,7 @@ impl Subscription {
 
     /// Its records stay in their topics, and its dead letters in theirs.
     pub async fn delete(&self) -> Result<()> {
+        self.require_consume()?;
         let dead_letter_topic = self.describe().await.ok().and_then(|info| info.config.dead_letter_topic);
         self.delete_alone().await?;
         if let Some(topic) = dead_letter_topic {

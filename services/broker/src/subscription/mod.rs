@@ -11,6 +11,7 @@ mod session;
 
 use std::time::Duration;
 
+use esker_types::access::Right;
 use esker_types::subscription::{
     Ack, AckIds, ConsumerInfo, ConsumerName, Delivered, Issuer, Nack, Receive, Scope, Skip, Stamp, SubscriptionInfo,
     SubscriptionPage, SubscriptionRef, SubscriptionStats, check_span,
@@ -41,6 +42,7 @@ impl Broker {
     }
 
     pub async fn subscriptions(&self, scope: &Scope, after: Option<&str>, limit: usize) -> Result<SubscriptionPage> {
+        self.require_any("list subscriptions", scope)?;
         let (limit, after) = (limit.clamp(1, limits::LIST_PAGE), after.unwrap_or_default());
         let (mut slot, end) = match scope {
             Scope::Topic(topic) => (topic.slot(), Slot(topic.slot().0 + 1)),
@@ -70,6 +72,10 @@ impl Subscription {
         &self.of
     }
 
+    fn require_consume(&self) -> Result<()> {
+        self.broker.require("use a subscription", Right::Consume, &self.of)
+    }
+
     async fn call<C: calls::ShardCall>(&self, place: &Place, call: C) -> Result<C::Reply> {
         let outcome = self.broker.router.call(place.name.slot(), call).await;
         outcome.inspect_err(|error| self.doubt_places(error))
@@ -92,6 +98,7 @@ impl Subscription {
     }
 
     pub async fn describe(&self) -> Result<SubscriptionInfo> {
+        self.require_consume()?;
         let places = self.present_places().await?;
         let call =
             |place: &Place| Ok(calls::DescribeSubscription { name: place.name.clone(), member: self.member.clone() });
@@ -119,12 +126,14 @@ impl Subscription {
     /// For a consumer without a connection, which joins by receiving. If the future is dropped, what it has taken
     /// goes back uncounted.
     pub async fn receive(&self, consumer: &ConsumerName, request: Receive) -> Result<Vec<Delivered>> {
-        Receiver::new(self, consumer, None, u64::MAX).receive(request).await
+        self.require_consume()?;
+        self.broker.while_allowed(Box::pin(Receiver::new(self, consumer, None, u64::MAX).receive(request))).await
     }
 
     /// Gives the ids from before a seek or a restore, which acknowledge nothing. An ack that is repeated, or
     /// comes after its timeout, is not among them.
     pub async fn ack(&self, ack: Ack) -> Result<AckIds> {
+        self.require_consume()?;
         ack.check()?;
         let member = self.member.clone();
         match ack {
@@ -143,12 +152,14 @@ impl Subscription {
 
     /// Gives the ids that were no longer in flight, and so had no effect.
     pub async fn nack(&self, ids: AckIds, nack: Nack) -> Result<AckIds> {
+        self.require_consume()?;
         nack.check()?;
         self.settle(ids, Settlement::Nack(nack)).await
     }
 
     /// The deliveries time out `by` from now, unless they had longer. Gives those that were no longer in flight.
     pub async fn extend(&self, ids: AckIds, by: Duration) -> Result<AckIds> {
+        self.require_consume()?;
         check_span("by", by, Duration::from_millis(1))?;
         self.settle(ids, Settlement::Extend(by)).await
     }
@@ -186,12 +197,14 @@ impl Subscription {
 
     /// What the consumer holds is delivered again at once. Harmless if it is not there.
     pub async fn leave(&self, consumer: &ConsumerName) -> Result<()> {
+        self.require_consume()?;
         self.end_visit(consumer, None).await
     }
 
     /// For a consumer that will receive no more: it leaves once it has settled what it holds, and its keys go to
     /// others meanwhile. This alone is not durable.
     pub async fn retire(&self, consumer: &ConsumerName) -> Result<()> {
+        self.require_consume()?;
         let call = |place: &Place| {
             Ok(calls::Retire { name: place.name.clone(), member: self.member.clone(), consumer: consumer.clone() })
         };
@@ -212,6 +225,7 @@ impl Subscription {
 
     /// Everything before `to` counts as acknowledged, and everything from there on as never delivered.
     pub async fn seek(&self, to: &Position) -> Result<()> {
+        self.require_consume()?;
         let places = self.present_places().await?;
         let call = |place: &Place| {
             Ok(calls::Seek {
@@ -225,6 +239,7 @@ impl Subscription {
 
     /// Gives how many unacknowledged records it passed over.
     pub async fn skip(&self, skip: &Skip) -> Result<u64> {
+        self.require_consume()?;
         let places = self.present_places().await?;
         let call = |place: &Place| {
             let skip = match skip {

@@ -41,6 +41,7 @@ impl Subscription {
         window: u64,
         mut ranges: Vec<RangeInclusive<u16>>,
     ) -> Result<Session> {
+        self.require_consume()?;
         ranges.sort_by_key(|range| *range.start());
         if ranges.iter().any(RangeInclusive::is_empty) || ranges.windows(2).any(|pair| pair[0].end() >= pair[1].start())
         {
@@ -96,7 +97,8 @@ impl Session {
     /// The caller must pass the records on in order, or else end the session. Cancel-safe, and after a retryable
     /// error it can be called again.
     pub async fn receive(&mut self, request: Receive) -> Result<Vec<Delivered>> {
-        self.receiver.receive(request).await
+        let broker = self.subscription().broker.clone();
+        broker.while_allowed(Box::pin(self.receiver.receive(request))).await
     }
 
     pub async fn close(mut self) -> Result<()> {

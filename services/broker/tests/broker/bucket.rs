@@ -30,7 +30,7 @@ async fn an_outage_fills_the_journal_then_pushes_back_and_all_resumes_alone() {
     assert_eq!(append(stored).await.unwrap_err().code, ErrorCode::Unavailable);
     assert!(world.read("t").await == numbered(0..stored, 1000));
     until(async || {
-        world.broker().cluster().status().await.shards[0].activity.as_ref().unwrap().offload_failure.is_some()
+        world.broker().cluster().unwrap().status().await.shards[0].activity.as_ref().unwrap().offload_failure.is_some()
     })
     .await;
 

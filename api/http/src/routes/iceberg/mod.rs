@@ -7,7 +7,7 @@ mod refusal;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use axum::extract::{OriginalUri, State};
+use axum::extract::OriginalUri;
 use axum::http::{Method, StatusCode};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -81,7 +81,7 @@ struct NamespacesParams {
     _page_size: Option<NonZeroUsize>,
 }
 
-async fn list_namespaces(State(server): Shared, params: Checked<Params<NamespacesParams>>) -> Answer<Json<Value>> {
+async fn list_namespaces(Shared(server): Shared, params: Checked<Params<NamespacesParams>>) -> Answer<Json<Value>> {
     let parent = params?.0.parent;
     let parent = if parent.is_empty() { Vec::new() } else { levels(&parent) };
     let below = namespaces_in(&server, &parent).await?;
@@ -91,7 +91,7 @@ async fn list_namespaces(State(server): Shared, params: Checked<Params<Namespace
 }
 
 async fn load_namespace(
-    State(server): Shared,
+    Shared(server): Shared,
     path: Checked<Names<String>>,
     params: Checked<NoParams>,
 ) -> Answer<Json<Value>> {
@@ -116,7 +116,7 @@ struct TablesParams {
 }
 
 async fn list_tables(
-    State(server): Shared,
+    Shared(server): Shared,
     path: Checked<Names<String>>,
     params: Checked<Params<TablesParams>>,
 ) -> Answer<Json<Value>> {
@@ -158,7 +158,7 @@ enum Snapshots {
 }
 
 async fn load_table(
-    State(server): Shared,
+    Shared(server): Shared,
     path: Checked<Names<(String, String)>>,
     params: Checked<Params<LoadParams>>,
 ) -> Answer<Json<Value>> {
@@ -169,7 +169,7 @@ async fn load_table(
 }
 
 async fn table_exists(
-    State(server): Shared,
+    Shared(server): Shared,
     path: Checked<Names<(String, String)>>,
     params: Checked<NoParams>,
 ) -> Answer<StatusCode> {

@@ -41,6 +41,8 @@ impl From<Error> for Refusal {
         let (status, kind) = match code {
             ErrorCode::NotFound => return Self::no_table(message),
             ErrorCode::InvalidRequest => (StatusCode::BAD_REQUEST, "BadRequestException"),
+            ErrorCode::Unauthenticated => (StatusCode::UNAUTHORIZED, "NotAuthorizedException"),
+            ErrorCode::Forbidden => (StatusCode::FORBIDDEN, "ForbiddenException"),
             code if code.retryable() => (StatusCode::SERVICE_UNAVAILABLE, "ServiceUnavailableException"),
             code => {
                 tracing::error!(code = code.name(), error = message, "a request to the Iceberg catalog failed");

@@ -1,7 +1,6 @@
 //! Creating, describing, listing, moving and deleting subscriptions.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use esker_broker::Subscription;
 use esker_client::wire::{
@@ -26,7 +25,7 @@ type Described = Answer<Json<SubscriptionDescription>>;
     (status = 404, description = "No such topic"),
 ))]
 pub(super) async fn list_subscriptions(
-    State(server): Shared,
+    Shared(server): Shared,
     Names(path): Names<ScopePath>,
     Params(params): Params<ListParams>,
 ) -> Answer<Json<SubscriptionList>> {

@@ -1,7 +1,6 @@
 //! A consumer without a connection: it joins by receiving, and leaves by saying so or by silence.
 
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -57,7 +56,7 @@ struct DeliveriesSchema {
         (status = 409, description = "Another consumer has the exclusive subscription, or a WebSocket has this name"),
     ))]
 pub(super) async fn receive(
-    State(server): Shared,
+    Shared(server): Shared,
     Subscribed(subscription): Subscribed,
     Params(params): Params<ReceiveParams>,
     headers: HeaderMap,

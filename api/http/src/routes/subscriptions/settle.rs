@@ -2,7 +2,6 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::HeaderMap;
 use esker_broker::{Broker, Subscription};
 use esker_client::wire::{AckRequest, ExtendRequest, NackRequest, StaleAnswer};
@@ -38,7 +37,7 @@ async fn settle(
     (status = 416, description = "An offset is past the end; nothing was acknowledged"),
 ))]
 pub(super) async fn ack(
-    State(server): Shared,
+    Shared(server): Shared,
     Subscribed(subscription): Subscribed,
     _: NoParams,
     headers: HeaderMap,
@@ -54,7 +53,7 @@ pub(super) async fn ack(
     (status = 413, description = "Too many records are named"),
 ))]
 pub(super) async fn nack(
-    State(server): Shared,
+    Shared(server): Shared,
     Subscribed(subscription): Subscribed,
     _: NoParams,
     headers: HeaderMap,
@@ -70,7 +69,7 @@ pub(super) async fn nack(
     (status = 413, description = "Too many records are named"),
 ))]
 pub(super) async fn extend(
-    State(server): Shared,
+    Shared(server): Shared,
     Subscribed(subscription): Subscribed,
     _: NoParams,
     headers: HeaderMap,

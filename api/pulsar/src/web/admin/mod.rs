@@ -7,7 +7,6 @@ mod subscriptions;
 mod tenants;
 mod topics;
 
-use axum::extract::State;
 use axum::http::{StatusCode, Uri};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -41,7 +40,7 @@ pub(super) fn unknown_route(uri: &Uri) -> Failure {
     Failure(StatusCode::NOT_FOUND, format!("Esker does not serve {} of Pulsar's API", quoted(uri.path())))
 }
 
-async fn health(State(adapter): Shared) -> Answer<&'static str> {
+async fn health(Shared(adapter): Shared) -> Answer<&'static str> {
     Ok(adapter.broker.readiness().map(|()| "ok")?)
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -21,34 +20,34 @@ const MIB: u64 = limits::MIB as u64;
 pub(super) fn routes() -> Routes {
     let of_namespace = |policy: &str| format!("/namespaces/{{tenant}}/{{namespace}}/{policy}");
     let retention =
-        get(async |State(adapter): Shared, given: Given| read(&adapter, &given, |it| it.retention_policies).await)
-            .post(async |State(adapter): Shared, given: Given, Document(body): Document<RetentionBody>| {
+        get(async |Shared(adapter): Shared, given: Given| read(&adapter, &given, |it| it.retention_policies).await)
+            .post(async |Shared(adapter): Shared, given: Given, Document(body): Document<RetentionBody>| {
                 let retention = body.into_retention()?;
                 change(&adapter, &given, |it| it.inherited.retention = retention).await
             })
-            .delete(async |State(adapter): Shared, given: Given| {
+            .delete(async |Shared(adapter): Shared, given: Given| {
                 change(&adapter, &given, |it| it.inherited.retention = Retention::default()).await
             });
     let ttl =
-        get(async |State(adapter): Shared, given: Given| read(&adapter, &given, |it| it.message_ttl_in_seconds).await)
-            .post(async |State(adapter): Shared, given: Given, Document(seconds): Document<u32>| {
+        get(async |Shared(adapter): Shared, given: Given| read(&adapter, &given, |it| it.message_ttl_in_seconds).await)
+            .post(async |Shared(adapter): Shared, given: Given, Document(seconds): Document<u32>| {
                 change(&adapter, &given, |it| it.inherited.ttl = Some(as_ttl(seconds))).await
             })
-            .delete(async |State(adapter): Shared, given: Given| {
+            .delete(async |Shared(adapter): Shared, given: Given| {
                 change(&adapter, &given, |it| it.inherited.ttl = None).await
             });
     let deduplication =
-        get(async |State(adapter): Shared, given: Given| read(&adapter, &given, |it| it.deduplication).await)
-            .post(async |State(adapter): Shared, given: Given, Document(is_on): Document<bool>| {
+        get(async |Shared(adapter): Shared, given: Given| read(&adapter, &given, |it| it.deduplication).await)
+            .post(async |Shared(adapter): Shared, given: Given, Document(is_on): Document<bool>| {
                 change(&adapter, &given, |it| it.deduplication = Some(is_on)).await
             })
-            .delete(async |State(adapter): Shared, given: Given| {
+            .delete(async |Shared(adapter): Shared, given: Given| {
                 change(&adapter, &given, |it| it.deduplication = None).await
             });
-    let strategy = get(async |State(adapter): Shared, given: Given| {
+    let strategy = get(async |Shared(adapter): Shared, given: Given| {
         read(&adapter, &given, |it| it.schema_compatibility_strategy).await
     })
-    .put(async |State(adapter): Shared, given: Given, Document(name): Document<String>| {
+    .put(async |Shared(adapter): Shared, given: Given, Document(name): Document<String>| {
         let rule = as_compatibility(&name)?;
         change(&adapter, &given, |it| it.compatibility = rule).await
     });
@@ -186,13 +185,13 @@ async fn change_topic(adapter: &Adapter, topic: &TopicName, change: impl FnOnce(
     DONE
 }
 
-async fn topic_retention(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Response> {
+async fn topic_retention(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Response> {
     let forever = given.is("applied").then_some(RetentionBody { minutes: -1, mebibytes: -1 });
     Ok(policy(RetentionBody::of(&topic_settings(&adapter, &topic, &given).await?.retention).or(forever)))
 }
 
 async fn set_topic_retention(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     Document(body): Document<RetentionBody>,
 ) -> Answer {
@@ -200,21 +199,21 @@ async fn set_topic_retention(
     change_topic(&adapter, &topic, |config| config.retention = retention).await
 }
 
-async fn remove_topic_retention(State(adapter): Shared, Topic(topic): Topic) -> Answer {
+async fn remove_topic_retention(Shared(adapter): Shared, Topic(topic): Topic) -> Answer {
     change_topic(&adapter, &topic, |config| config.retention = crate::names::settings_of_new(&topic).retention).await
 }
 
-async fn topic_ttl(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Response> {
+async fn topic_ttl(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Response> {
     Ok(policy(
         topic_settings(&adapter, &topic, &given).await?.ttl.map(ttl_seconds).or(given.is("applied").then_some(0)),
     ))
 }
 
-async fn set_topic_ttl(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
+async fn set_topic_ttl(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
     let ttl = as_ttl(given.required("messageTTL")?);
     change_topic(&adapter, &topic, |config| config.ttl = Some(ttl)).await
 }
 
-async fn remove_topic_ttl(State(adapter): Shared, Topic(topic): Topic) -> Answer {
+async fn remove_topic_ttl(Shared(adapter): Shared, Topic(topic): Topic) -> Answer {
     change_topic(&adapter, &topic, |config| config.ttl = None).await
 }

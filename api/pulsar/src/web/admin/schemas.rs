@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -69,12 +68,12 @@ fn body(found: &SchemaVersion) -> Result<Value> {
     Ok(json!({ "version": version, "type": kind, "timestamp": timestamp, "data": data, "properties": properties }))
 }
 
-async fn one(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Json<Value>> {
+async fn one(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Json<Value>> {
     let version = given.optional::<i64>("version")?.and_then(|version| schemas::version_in(&version.to_be_bytes()));
     Ok(Json(body(&adapter.broker.schema(&topic, version).await?)?))
 }
 
-async fn all(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn all(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     let mut all = Vec::new();
     for summary in adapter.broker.schema_versions(&topic).await? {
         all.push(body(&adapter.broker.schema(&topic, Some(summary.version)).await?)?);
@@ -83,7 +82,7 @@ async fn all(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>>
 }
 
 async fn add(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     Document(given): Document<SchemaBody>,
 ) -> Answer<Json<Value>> {
@@ -93,7 +92,7 @@ async fn add(
     Ok(Json(json!({ "version": { "version": added.version - 1 } })))
 }
 
-async fn delete(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn delete(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     let topic = schemas::home(&adapter.broker, &topic).await?;
     let latest = adapter.broker.schema(&topic, None).await?.version;
     adapter.broker.delete_schema(&topic).await?;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use esker_broker::Broker;
@@ -85,13 +84,13 @@ fn subscription(info: &SubscriptionInfo) -> Value {
     })
 }
 
-async fn stats(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn stats(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     check_unpartitioned(&adapter.broker, &topic).await?;
     let info = adapter.broker.describe(&topic).await?;
     Ok(Json(Users::of(&adapter.broker, &info).await?.stats(&info)))
 }
 
-async fn partitioned_stats(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Json<Value>> {
+async fn partitioned_stats(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Json<Value>> {
     let (info, mut all, mut each) = (adapter.broker.describe(&topic).await?, Users::default(), Map::new());
     if info.partitions.is_empty() {
         return Err(Error::not_found(format!("{} is not partitioned", names::url_of(&topic))).into());
@@ -109,7 +108,7 @@ async fn partitioned_stats(State(adapter): Shared, Topic(topic): Topic, given: G
 }
 
 /// It counts records where Pulsar counts entries.
-async fn internal_stats(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn internal_stats(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     check_unpartitioned(&adapter.broker, &topic).await?;
     let info = adapter.broker.describe(&topic).await?;
     let before = |offset: u64| format!("0:{}", offset as i64 - 1);

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use axum::extract::State;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use esker_broker::{Broker, Subscription};
@@ -89,7 +88,7 @@ pub(super) async fn ensure(broker: &Broker, holders: &[TopicName], name: &str, s
     Ok(())
 }
 
-async fn list(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<BTreeSet<String>>> {
+async fn list(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<BTreeSet<String>>> {
     let mut all = BTreeSet::new();
     for holder in holders(&adapter.broker, &topic).await? {
         all.extend(subscriptions_of(&adapter.broker, &holder).await?.iter().map(|it| it.name().name.to_string()));
@@ -98,7 +97,7 @@ async fn list(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<BTreeS
 }
 
 async fn create(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     given: Given,
     Document(start): Document<Option<IdBody>>,
@@ -117,7 +116,7 @@ async fn create(
     DONE
 }
 
-async fn delete(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
+async fn delete(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
     let found = find(&adapter.broker, &topic, given.text("subscription")).await?;
     for (_, subscription) in found.iter().filter(|_| !given.is("force")) {
         if !subscription.describe().await?.consumers.is_empty() {
@@ -132,7 +131,7 @@ async fn delete(State(adapter): Shared, Topic(topic): Topic, given: Given) -> An
 }
 
 async fn reset_to_id(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     given: Given,
     Document(to): Document<IdBody>,
@@ -153,7 +152,7 @@ async fn reset_to_id(
     DONE
 }
 
-async fn reset_to_time(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
+async fn reset_to_time(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
     let millis = given.required("millis")?;
     for (holder, subscription) in find(&adapter.broker, &topic, given.text("subscription")).await? {
         subscription.seek(&Position::Offset(positions::at_time(&adapter.broker, &holder, millis).await?)).await?;
@@ -168,16 +167,16 @@ async fn pass_over(broker: &Broker, topic: &TopicName, given: &Given, skip: Skip
     DONE
 }
 
-async fn skip(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
+async fn skip(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
     check_unpartitioned(&adapter.broker, &topic).await?;
     pass_over(&adapter.broker, &topic, &given, Skip::Records(given.required("count")?)).await
 }
 
-async fn skip_all(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
+async fn skip_all(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
     pass_over(&adapter.broker, &topic, &given, Skip::To(Position::Latest)).await
 }
 
-async fn expire(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
+async fn expire(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer {
     let before = Timestamp::now().minus(Duration::from_secs(given.required::<u32>("seconds")?.into()));
     pass_over(&adapter.broker, &topic, &given, Skip::To(Position::Time(before))).await
 }

@@ -1,6 +1,5 @@
 //! Tenants and namespaces. One exists once it is created, or has a topic.
 
-use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use esker_types::Namespace;
@@ -27,55 +26,61 @@ struct TenantBody {
     admin_roles: Option<Vec<String>>,
 }
 
-fn as_tenant(body: Option<TenantBody>) -> Tenant {
-    Tenant { admin_roles: body.unwrap_or_default().admin_roles.unwrap_or_default() }
+fn admin_roles(body: Option<TenantBody>) -> Vec<String> {
+    body.unwrap_or_default().admin_roles.unwrap_or_default()
 }
 
-async fn list_tenants(State(adapter): Shared) -> Answer<Json<Value>> {
+async fn list_tenants(Shared(adapter): Shared) -> Answer<Json<Value>> {
     Ok(Json(json!(adapter.broker.directory().await?.tenants())))
 }
 
-async fn tenant(State(adapter): Shared, given: Given) -> Answer<Json<Value>> {
-    let (known, name) = (adapter.broker.directory().await?, given.text("tenant"));
-    known.namespaces_of(name)?;
-    let Tenant { admin_roles } = known.declared.tenants.get(name).cloned().unwrap_or_default();
+async fn tenant(Shared(adapter): Shared, given: Given) -> Answer<Json<Value>> {
+    let admin_roles = adapter.broker.directory().await?.admin_roles(given.text("tenant"))?;
     Ok(Json(json!({ "adminRoles": admin_roles, "allowedClusters": [CLUSTER] })))
 }
 
-async fn create_tenant(State(adapter): Shared, given: Given, Document(body): Document<Option<TenantBody>>) -> Answer {
-    let (name, tenant) = (given.text("tenant"), as_tenant(body));
+async fn create_tenant(Shared(adapter): Shared, given: Given, Document(body): Document<Option<TenantBody>>) -> Answer {
+    let (name, admins) = (given.text("tenant"), admin_roles(body));
     Tenancy::check_tenant_name(name)?;
     if adapter.broker.directory().await?.tenants().contains(name) {
         return Err(conflict(format!("tenant {name} exists already")).into());
     }
-    adapter.broker.change_tenancy(|all| _ = all.tenants.entry(name.to_owned()).or_insert(tenant.clone())).await?;
+    adapter
+        .broker
+        .change_tenancy(|all| {
+            _ = all.tenants.entry(name.to_owned()).or_insert(Tenant { admin_roles: admins.clone(), ..<_>::default() })
+        })
+        .await?;
     DONE
 }
 
-async fn update_tenant(State(adapter): Shared, given: Given, Document(body): Document<Option<TenantBody>>) -> Answer {
-    let (name, tenant) = (given.text("tenant"), as_tenant(body));
+async fn update_tenant(Shared(adapter): Shared, given: Given, Document(body): Document<Option<TenantBody>>) -> Answer {
+    let (name, admins) = (given.text("tenant"), admin_roles(body));
     adapter.broker.directory().await?.namespaces_of(name)?;
-    adapter.broker.change_tenancy(|all| _ = all.tenants.insert(name.to_owned(), tenant.clone())).await?;
+    adapter
+        .broker
+        .change_tenancy(|all| all.tenants.entry(name.to_owned()).or_default().admin_roles.clone_from(&admins))
+        .await?;
     DONE
 }
 
-async fn delete_tenant(State(adapter): Shared, given: Given) -> Answer {
+async fn delete_tenant(Shared(adapter): Shared, given: Given) -> Answer {
     adapter.broker.delete_tenant(given.text("tenant")).await?;
     DONE
 }
 
-async fn list_namespaces(State(adapter): Shared, given: Given) -> Answer<Json<Vec<Namespace>>> {
+async fn list_namespaces(Shared(adapter): Shared, given: Given) -> Answer<Json<Vec<Namespace>>> {
     Ok(Json(adapter.broker.directory().await?.namespaces_of(given.text("tenant"))?))
 }
 
-async fn namespace(State(adapter): Shared, given: Given) -> Answer<Json<Value>> {
+async fn namespace(Shared(adapter): Shared, given: Given) -> Answer<Json<Value>> {
     let mut body = json!(PoliciesBody::of(&adapter.broker.directory().await?.policies(&given.namespace()?)?));
     body["replication_clusters"] = json!([CLUSTER]);
     Ok(Json(body))
 }
 
 async fn create_namespace(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     given: Given,
     Document(body): Document<Option<PoliciesBody>>,
 ) -> Answer {
@@ -84,16 +89,12 @@ async fn create_namespace(
     if known.namespaces_of(name.tenant())?.contains(&name) {
         return Err(conflict(format!("namespace {name} exists already")).into());
     }
-    let create = |all: &mut Tenancy| {
-        all.tenants.entry(name.tenant().to_owned()).or_default();
-        all.namespaces.entry(name.clone()).or_insert(policies.clone());
-    };
-    adapter.broker.change_tenancy(create).await?;
+    adapter.broker.change_policies(&name, |new| new.clone_from(&policies)).await?;
     DONE
 }
 
 /// Even with `force` it deletes no topic, as Pulsar does not by default.
-async fn delete_namespace(State(adapter): Shared, given: Given) -> Answer {
+async fn delete_namespace(Shared(adapter): Shared, given: Given) -> Answer {
     adapter.broker.delete_namespace(&given.namespace()?).await?;
     DONE
 }

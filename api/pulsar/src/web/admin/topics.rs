@@ -1,6 +1,5 @@
 //! Listing, creating and deleting topics; their partitions, offload and compaction.
 
-use axum::extract::State;
 use axum::http::Uri;
 use axum::routing::{get, put};
 use axum::{Json, Router};
@@ -30,7 +29,7 @@ pub(super) fn routes() -> Routes {
         .route(&format!("/{TOPIC}/compaction"), get(compaction_status).put(compact))
 }
 
-async fn list(State(adapter): Shared, given: Given, uri: Uri) -> Answer<Json<Vec<String>>> {
+async fn list(Shared(adapter): Shared, given: Given, uri: Uri) -> Answer<Json<Vec<String>>> {
     let wants_persistent = match (given.text("domain"), given.text("mode")) {
         ("persistent", _) | ("", "" | "PERSISTENT") => Some(true),
         ("non-persistent", _) | ("", "NON_PERSISTENT") => Some(false),
@@ -55,11 +54,11 @@ async fn create_with(broker: &Broker, topic: &TopicName, partitions: Option<u32>
     }
 }
 
-async fn create(State(adapter): Shared, Topic(topic): Topic) -> Answer {
+async fn create(Shared(adapter): Shared, Topic(topic): Topic) -> Answer {
     create_with(&adapter.broker, &topic, None).await
 }
 
-async fn create_partitioned(State(adapter): Shared, Topic(topic): Topic, Document(body): Document<Value>) -> Answer {
+async fn create_partitioned(Shared(adapter): Shared, Topic(topic): Topic, Document(body): Document<Value>) -> Answer {
     // Newer tools send the count inside the topic's metadata.
     let count = body.get("partitions").unwrap_or(&body).as_u64().and_then(|count| u32::try_from(count).ok());
     let count = count.ok_or_else(|| Error::invalid("the body must be the number of partitions"))?;
@@ -67,7 +66,7 @@ async fn create_partitioned(State(adapter): Shared, Topic(topic): Topic, Documen
 }
 
 /// Clients find the new partitions later, so these get the subscriptions of the first before any record.
-async fn add_partitions(State(adapter): Shared, Topic(topic): Topic, Document(count): Document<u32>) -> Answer {
+async fn add_partitions(Shared(adapter): Shared, Topic(topic): Topic, Document(count): Document<u32>) -> Answer {
     let broker = &adapter.broker;
     if partitions(broker, &topic).await? == 0 {
         return Err(conflict(format!("{} is not partitioned", names::url_of(&topic))).into());
@@ -80,7 +79,7 @@ async fn add_partitions(State(adapter): Shared, Topic(topic): Topic, Document(co
     DONE
 }
 
-async fn metadata(State(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Json<Value>> {
+async fn metadata(Shared(adapter): Shared, Topic(topic): Topic, given: Given) -> Answer<Json<Value>> {
     let count = match given.is("checkAllowAutoCreation") {
         true => adapter.broker.partitions(&topic).await?.unwrap_or(0),
         false => partitions(&adapter.broker, &topic).await?,
@@ -102,7 +101,7 @@ async fn check_unused(broker: &Broker, topic: &TopicName) -> Result<()> {
     Ok(())
 }
 
-async fn delete(State(adapter): Shared, Topic(topic): Topic, given: Given, uri: Uri) -> Answer {
+async fn delete(Shared(adapter): Shared, Topic(topic): Topic, given: Given, uri: Uri) -> Answer {
     let (broker, means_partitioned) = (&adapter.broker, uri.path().split('/').nth(5).is_some());
     if (partitions(broker, &topic).await? > 0) != means_partitioned {
         let (is, path) = if means_partitioned { ("is not", "without") } else { ("is", "with") };
@@ -130,19 +129,19 @@ fn id_body(id: &MessageId) -> Value {
     body
 }
 
-async fn last_id(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn last_id(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     check_unpartitioned(&adapter.broker, &topic).await?;
     let last = positions::last_id(&adapter.broker, &topic, adapter.broker.offsets(&topic).await?).await?;
     Ok(Json(id_body(&last.unwrap_or_else(MessageId::none))))
 }
 
 /// Whatever id it is given, it answers once all records are in the bucket.
-async fn offload(State(adapter): Shared, Topic(topic): Topic, Document(_): Document<Value>) -> Answer {
+async fn offload(Shared(adapter): Shared, Topic(topic): Topic, Document(_): Document<Value>) -> Answer {
     adapter.broker.offload(&topic).await?;
     DONE
 }
 
-async fn offload_status(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn offload_status(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     let offloaded = adapter.broker.describe(&topic).await?.offloaded_offset;
     let first = id_body(&MessageId::of_entry(offloaded, names::partition_of(&topic)));
     let status = if offloaded.0 == 0 { "NOT_RUN" } else { "SUCCESS" };
@@ -150,12 +149,12 @@ async fn offload_status(State(adapter): Shared, Topic(topic): Topic) -> Answer<J
 }
 
 /// A compacted read works out its own view when it starts, so a topic is always as compact as this could make it.
-async fn compact(State(adapter): Shared, Topic(topic): Topic) -> Answer {
+async fn compact(Shared(adapter): Shared, Topic(topic): Topic) -> Answer {
     partitions(&adapter.broker, &topic).await?;
     DONE
 }
 
-async fn compaction_status(State(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
+async fn compaction_status(Shared(adapter): Shared, Topic(topic): Topic) -> Answer<Json<Value>> {
     partitions(&adapter.broker, &topic).await?;
     Ok(Json(json!({ "status": "SUCCESS", "lastError": "" })))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{State, WebSocketUpgrade};
+use axum::extract::WebSocketUpgrade;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use esker_broker::Subscription;
@@ -30,7 +30,7 @@ const NACK_DELAY_MILLIS: u64 = 60_000;
 const FETCHED_RECORDS: i64 = 100;
 
 pub(super) async fn open_consumer(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     given: Given,
     upgrade: WebSocketUpgrade,
@@ -68,7 +68,7 @@ pub(super) async fn open_consumer(
 }
 
 pub(super) async fn open_reader(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     given: Given,
     upgrade: WebSocketUpgrade,

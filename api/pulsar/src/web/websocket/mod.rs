@@ -74,7 +74,12 @@ impl Socket {
     async fn next(&mut self) -> Result<Option<Bytes>> {
         loop {
             let next = timeout_at(self.heard + self.patience(), self.inner.recv());
-            let Some(next) = self.adapter.shutdown.run_until_cancelled(next).await else { return Ok(None) };
+            let next = tokio::select! {
+                biased;
+                () = self.adapter.shutdown.cancelled() => return Ok(None),
+                error = self.adapter.broker.access_ended() => return Err(error),
+                next = next => next,
+            };
             let had_pinged = std::mem::replace(&mut self.has_pinged, next.is_err());
             self.heard = Instant::now();
             match next {

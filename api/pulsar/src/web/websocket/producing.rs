@@ -1,6 +1,6 @@
 //! `/ws/v2/producer`: each frame is a message, and gets its answer in turn.
 
-use axum::extract::{State, WebSocketUpgrade};
+use axum::extract::WebSocketUpgrade;
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use esker_broker::{Append, Broker};
@@ -23,7 +23,7 @@ const NOT_BASE64: u8 = 7;
 const OTHER: u8 = 8;
 
 pub(super) async fn open(
-    State(adapter): Shared,
+    Shared(adapter): Shared,
     Topic(topic): Topic,
     given: Given,
     upgrade: WebSocketUpgrade,

@@ -21,7 +21,7 @@ async fn gauges_and_the_ttl_follow_a_shard_through_a_split_and_to_another_broker
     set(&broker, "t", TopicConfig { partitions: Some(8), ..ttl(1) }).await;
     Queue::on(&broker, "t", "s").with(shared()).await;
     nodes.append(BROKER, "t", numbered_by("p", 0..40)).await;
-    broker.cluster().split(nodes.shard_of(BROKER, "t").await.id).await.unwrap();
+    broker.cluster().unwrap().split(nodes.shard_of(BROKER, "t").await.id).await.unwrap();
     let second = nodes.add(Role::Broker, "b").await;
 
     let shared_out_with_backlog = |total: u64| {

@@ -17,7 +17,7 @@ async fn any_node_gives_the_same_tables_and_namespaces_after_a_split() {
     };
     let before = load_all(BROKER).await;
     assert!(before.iter().all(|table| table.metadata.contains(r#""total-records":"1""#)));
-    nodes.broker(BROKER).cluster().split(nodes.shard_of(BROKER, "t").await.id).await.unwrap();
+    nodes.broker(BROKER).cluster().unwrap().split(nodes.shard_of(BROKER, "t").await.id).await.unwrap();
     nodes.until_settled(BROKER).await;
 
     assert_eq!(load_all(BOOKIES[0]).await, before);

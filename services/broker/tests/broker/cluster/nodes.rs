@@ -192,7 +192,7 @@ impl Nodes {
     }
 
     pub async fn status(&self, via: usize) -> ClusterStatus {
-        self.broker(via).cluster().status().await
+        self.broker(via).cluster().unwrap().status().await
     }
 
     pub async fn shard_of(&self, via: usize, topic: &str) -> ShardStatus {

@@ -51,7 +51,7 @@ async fn a_busy_shard_is_left_a_broker_of_its_own() {
 async fn a_drained_bookie_holds_nothing_and_copies_stay_in_three_zones() {
     let mut nodes = Nodes::start(2, |_| {}).await;
     nodes.append(BROKER, "t", records(&["a"])).await;
-    let cluster = nodes.broker(BROKER).cluster();
+    let cluster = nodes.broker(BROKER).cluster().unwrap();
     let refused = cluster.set_draining(&nodes.id(BROKER).to_string(), true).await.unwrap_err();
     assert!(refused.message.contains("add one first"), "{refused}");
     assert_eq!(cluster.set_draining("nobody", true).await.unwrap_err().code, ErrorCode::NotFound);
@@ -74,7 +74,7 @@ async fn a_drained_bookie_holds_nothing_and_copies_stay_in_three_zones() {
 #[tokio::test]
 async fn a_pools_quorum_applies_to_running_shards_unless_it_would_stop_writes() {
     let nodes = Nodes::start(1, |_| {}).await;
-    let cluster = nodes.broker(BROKER).cluster();
+    let cluster = nodes.broker(BROKER).cluster().unwrap();
     for (pool, write, ack, cause) in
         [("default", 2, 3, "ack quorum"), ("default", 5, 4, "stop all writes"), ("x", 2, 2, "no pool")]
     {
@@ -93,7 +93,7 @@ async fn a_split_under_writes_keeps_every_topic_with_its_records_and_retries() {
     for topic in &topics {
         nodes.append(BROKER, topic, keyed()).await;
     }
-    let (cluster, mut written) = (nodes.broker(BOOKIES[0]).cluster(), 1);
+    let (cluster, mut written) = (nodes.broker(BOOKIES[0]).cluster().unwrap(), 1);
     let parent = cluster.status().await.shards[0].id;
     let split = tokio::spawn(async move { cluster.split(parent).await });
     while !split.is_finished() {
@@ -127,7 +127,7 @@ async fn a_restore_brings_back_what_was_offloaded_and_cuts_off_the_old_cluster()
     let mut nodes = Nodes::start(2, |settings| settings.patience = Duration::from_secs(2)).await;
     nodes.append(BROKER, "t", sequenced("p", 0, &["a", "b"])).await;
     nodes.append(BROKER, "acme/eu/other", records(&["c"])).await;
-    nodes.broker(BROKER).cluster().offload().await.unwrap();
+    nodes.broker(BROKER).cluster().unwrap().offload().await.unwrap();
     nodes.append(BROKER, "t", sequenced("p", 2, &["only hot"])).await;
 
     let bucket = Bucket::from_store(nodes.bucket.clone(), BUCKET_URL);

@@ -77,7 +77,7 @@ async fn a_split_keeps_every_subscription_and_dead_letters_cross_shards() {
     }
     let all = in_namespace(&broker, "00");
     let got = all.gather("c", 24).await;
-    broker.cluster().split(nodes.status(BROKER).await.shards[0].id).await.unwrap();
+    broker.cluster().unwrap().split(nodes.status(BROKER).await.shards[0].id).await.unwrap();
     nodes.until_settled(BROKER).await;
 
     all.nack(&got, None).await;
@@ -96,7 +96,7 @@ async fn after_a_restore_no_earlier_ack_hits_the_new_record_at_its_offset() {
     nodes.append(BROKER, "t", records(&["acked", "open"])).await;
     let queue = Queue::on(&nodes.broker(BROKER), "t", "s").with(shared()).await;
     queue.ack(&queue.take("c", 1).await).await;
-    nodes.broker(BROKER).cluster().offload().await.unwrap();
+    nodes.broker(BROKER).cluster().unwrap().offload().await.unwrap();
     nodes.append(BROKER, "t", records(&["lost"])).await;
     let before = queue.take("c", 9).await;
 

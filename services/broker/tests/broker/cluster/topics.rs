@@ -54,7 +54,7 @@ async fn retention_and_partitions_go_on_in_both_halves_of_a_split() {
     retain(&broker, "t", hours(1)).await;
     nodes.append(BROKER, "t", numbered_by("p", 0..40)).await;
     nodes.append(BROKER, "t", records(&["40"])).await;
-    broker.cluster().split(nodes.shard_of(BROKER, "t").await.id).await.unwrap();
+    broker.cluster().unwrap().split(nodes.shard_of(BROKER, "t").await.id).await.unwrap();
 
     assert_eq!(nodes.append(BROKER, "t", numbered_by("p", 0..40)).await.duplicates, 40);
     shift.store(3_600_000_000, Ordering::SeqCst);

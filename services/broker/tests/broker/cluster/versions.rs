@@ -55,7 +55,7 @@ async fn versions_follow_a_split_and_a_restore_takes_them_back_with_the_records(
         create(&nodes.broker(BROKER), topic, None).await;
         nodes.append(BROKER, topic, expecting(&[("a", 0)])).await;
     }
-    let cluster = nodes.broker(BROKER).cluster();
+    let cluster = nodes.broker(BROKER).cluster().unwrap();
     cluster.split(cluster.status().await.shards[0].id).await.unwrap();
     nodes.until_settled(BROKER).await;
     for topic in &topics {

@@ -1,0 +1,101 @@
+"""Every route is tried with no token, an expired one and another tenant's. A new one that does not refuse fails here."""
+
+import time
+
+import pulsar
+import pytest
+
+from .guarded import T, forge
+
+PUBLIC = {"/", "/healthz", "/readyz", "/openapi.json"}
+FOR_ANY_TOKEN = {"/v1/tenants", "/v1/tickets"}
+NAMES = {"tenant": "acme", "namespace": "shop", "topic": "orders", "name": "s", "key": "k", "subject": "root"}
+UPGRADE = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+UPGRADE |= {"sec-websocket-key": "AAAAAAAAAAAAAAAAAAAAAA=="}
+# What makes a request valid, so that nothing but rights can refuse it. By the path's end.
+QUERIES = {"keys": "?key=k", "{topic}/ws": "?from=earliest"}
+BODIES = {
+    "records": {"records": [{"value": 2}]},
+    "schema": {"type": "string"},
+    "receive": {"consumer": "c"},
+    "ack": {"offsets": [0]},
+    "nack": {"ack_ids": []},
+    "extend": {"ack_ids": [], "by": "1s"},
+    "seek": {"to": "latest"},
+    "skip": {"records": 1},
+    "sql": {"query": "select * from acme.shop.orders"},
+    "roles/{subject}": {"grants": [{"rights": ["admin"]}]},
+    "pools/{id}": {"write_quorum": 1, "ack_quorum": 1},
+}
+P = "persistent/acme/shop/orders"
+S = f"/admin/v2/{P}/subscription/s"
+OTHER_PROTOCOLS = [
+    ("GET", "/iceberg/v1/namespaces/acme%1Fshop/tables/orders", None),
+    ("HEAD", "/iceberg/v1/namespaces/acme%1Fshop/tables/orders", None),
+    *((method, "/admin/v2/tenants/acme", None) for method in ("GET", "POST", "DELETE")),
+    ("PUT", "/admin/v2/tenants/new", None),
+    *(("GET", f"/admin/v2/namespaces/acme{end}", None) for end in ("", "/shop", "/shop/topics", "/shop/retention")),
+    *((method, "/admin/v2/namespaces/acme/shop", None) for method in ("PUT", "DELETE")),
+    ("POST", "/admin/v2/namespaces/acme/shop/messageTTL", 1),
+    ("GET", "/admin/v2/persistent/acme/shop", None),
+    *((method, f"/admin/v2/{P}", None) for method in ("PUT", "DELETE")),
+    *(("GET", f"/admin/v2/{P}/{end}", None) for end in ("stats", "internalStats", "subscriptions", "lastMessageId")),
+    *(("PUT", f"/admin/v2/{P}/{end}", None) for end in ("offload", "compaction")),
+    *((method, f"/admin/v2/{P}/retention", None) for method in ("GET", "DELETE")),
+    *((method, S, None) for method in ("PUT", "DELETE")),
+    *(("POST", f"{S}/{end}", None) for end in ("skip/1", "skip_all", "resetcursor/1", "expireMessages/1")),
+    *((method, "/admin/v2/schemas/acme/shop/orders/schema", None) for method in ("GET", "DELETE")),
+    ("POST", f"/topics/{P}", {"messages": [{"payload": "2"}]}),
+    *(("GET", f"/ws/v2/{end}", None) for end in (f"producer/{P}", f"consumer/{P}/s", f"reader/{P}")),
+]
+
+
+def by_end(table, path):
+    return next((value for end, value in table.items() if path.endswith(f"/{end}")), None)
+
+
+def test_no_route_serves_a_stranger(guarded):
+    guarded.do(guarded.admin, "PUT", f"{T}/subscriptions/s", {})
+    foreign = guarded.grant("rival", {"rights": ["admin"]}, tenant="rival")
+    expired = forge({"sub": "root", "esker_admin": True, "exp": int(time.time()) - 1})
+    routes = list(OTHER_PROTOCOLS)
+    for pattern, operations in guarded.do(None, "GET", "/openapi.json")["paths"].items():
+        path = pattern.format(id="0" * 15 + "1", consumer="c", **NAMES) + (by_end(QUERIES, pattern) or "")
+        routes += [
+            (it.upper(), path, None if it in ("get", "delete") else by_end(BODIES, pattern)) for it in operations
+        ]
+    assert len(routes) > 100
+
+    wrong = []
+    for method, path, body in routes:
+        answers = [
+            guarded.ask(token, method, path, body, **(UPGRADE if "/ws" in path else {}))
+            for token in (None, expired, foreign)
+        ]
+        expected = [200] * 3 if path in PUBLIC else [401, 401, 200 if path in FOR_ANY_TOKEN else 403]
+        if [answer.status_code for answer in answers] != expected:
+            wrong.append(f"{method} {path} {answers} {answers[2].text}")
+    assert not wrong, "\n".join(wrong)
+    assert guarded.do(guarded.admin, "GET", f"{T}/subscriptions/s")["backlog"] == 1
+
+
+def test_no_use_of_pulsars_protocol_serves_a_stranger(guarded):
+    topic = "persistent://acme/shop/orders"
+    uses = [
+        lambda client: client.get_topic_partitions(topic),
+        lambda client: client.create_producer(topic),
+        lambda client: client.subscribe(topic, "s"),
+        lambda client: client.create_reader(topic, pulsar.MessageId.earliest),
+    ]
+    # The first command must be Connect, so one use stands for all.
+    for token in (None, forge({"sub": "root", "esker_admin": True, "exp": 1})):
+        with pytest.raises(pulsar.PulsarException):
+            uses[0](guarded.pulsar(token))
+    foreign = guarded.pulsar(guarded.grant("rival", {"rights": ["admin"]}, tenant="rival"))
+    # This one gets past the lookups.
+    analyst = guarded.pulsar(guarded.grant("analyst", {"rights": ["query"]}))
+    for client, refused in [(foreign, uses), (analyst, uses[1:])]:
+        for use in refused:
+            with pytest.raises(pulsar.AuthorizationError):
+                use(client)
+    assert uses[0](analyst) == [topic]

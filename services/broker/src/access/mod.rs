@@ -1,0 +1,225 @@
+//! Access control. Adapters get a [`Broker`] that allows nothing, and trade a client's token for one that acts as
+//! that client. Each of its public methods begins with a check from here.
+
+mod audit;
+mod roles;
+mod tokens;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use esker_types::access::{Grant, Right, Target};
+use esker_types::tenancy::Tenancy;
+use esker_types::{Error, Result, quoted};
+use parking_lot::Mutex;
+
+use self::audit::{Audit, Entry};
+use self::tokens::Claims;
+pub use self::tokens::{PublicKey, Secret, TICKET_LIFE, TokenKeys};
+use crate::Broker;
+
+const EXPIRED: &str = "the token has expired";
+/// Timers do not follow the wall clock when that is set.
+const LONGEST_SLEEP_SECONDS: f64 = 60.0;
+
+fn seconds_now() -> f64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64()
+}
+
+#[derive(Clone)]
+pub(crate) struct Guard {
+    keys: Arc<TokenKeys>,
+    audit: Arc<Audit>,
+    caller: Option<Arc<Caller>>,
+}
+
+/// One request or connection.
+struct Caller {
+    claims: Claims,
+    /// What has let it do something, as tenant, right and grant. It ends when it loses any of these.
+    relied_on: Mutex<Vec<(String, Right, Grant)>>,
+}
+
+impl Caller {
+    fn check_token(&self, tenancy: &Tenancy) -> Result<()> {
+        let Claims { sub, iat, exp, .. } = &self.claims;
+        if exp.is_some_and(|exp| exp <= seconds_now()) {
+            return Err(Error::unauthenticated(EXPIRED));
+        }
+        match tenancy.revoked_until_millis.get(sub) {
+            Some(&until) if iat.is_none_or(|iat| (iat * 1000.0) as u64 <= until) => {
+                Err(Error::unauthenticated("the token has been revoked"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn grant_for<'a>(&self, tenancy: &'a Tenancy, right: Right, target: Target<'_>) -> Option<&'a Grant> {
+        tenancy.grants(target.tenant, &self.claims.sub).find(|grant| grant.allows(right, target))
+    }
+
+    fn rely_on(&self, tenancy: &Tenancy, right: Right, target: Target<'_>) -> bool {
+        let Some(grant) = self.grant_for(tenancy, right, target) else { return false };
+        let mut relied_on = self.relied_on.lock();
+        if !relied_on.iter().any(|known| (&*known.0, known.1, &known.2) == (target.tenant, right, grant)) {
+            relied_on.push((target.tenant.to_owned(), right, grant.clone()));
+        }
+        true
+    }
+
+    fn check_standing(&self, tenancy: &Tenancy) -> Result<()> {
+        self.check_token(tenancy)?;
+        for (tenant, right, grant) in &*self.relied_on.lock() {
+            let target = grant.target(tenant);
+            let lost = || Error::forbidden(format!("the right {right} on {target} has been taken away"));
+            self.grant_for(tenancy, *right, target).ok_or_else(lost)?;
+        }
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// One that allows nothing until [`Broker::authenticate`].
+    #[must_use]
+    pub fn guarded(&self, keys: TokenKeys) -> Self {
+        let audit = Arc::new(Audit::new(self.clone()));
+        self.with_guard(Guard { keys: keys.into(), audit, caller: None })
+    }
+
+    fn with_guard(&self, guard: Guard) -> Self {
+        let mut guarded = self.clone();
+        guarded.guard = Some(guard);
+        guarded
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        self.guard.is_some()
+    }
+
+    /// One that acts as the token's subject. Without a guard, any token or none will do.
+    pub fn authenticate(&self, token: Option<&str>) -> Result<Self> {
+        self.identify(|keys| keys.read_token(token.ok_or_else(no_token)?.trim()))
+    }
+
+    pub fn redeem(&self, ticket: &str) -> Result<Self> {
+        self.identify(|keys| keys.read_ticket(ticket))
+    }
+
+    /// Stands in for the caller's token, for [`TICKET_LIFE`], where only a URL can be given.
+    pub fn ticket(&self) -> Result<String> {
+        let guard = self.guard.as_ref().ok_or_else(|| Error::invalid("this server takes requests without a ticket"))?;
+        guard.keys.ticket_for(&guard.caller.as_ref().ok_or_else(no_token)?.claims)
+    }
+
+    fn identify(&self, read: impl FnOnce(&TokenKeys) -> Result<Claims>) -> Result<Self> {
+        let Some(guard) = &self.guard else { return Ok(self.clone()) };
+        let note = |subject: Option<&str>, error: &Error| {
+            guard.audit.note(Entry::new(subject, "authenticate", None, Some(error)));
+        };
+        let claims = read(&guard.keys).inspect_err(|error| note(None, error))?;
+        let caller = Caller { claims, relied_on: Mutex::default() };
+        let checked = caller.check_token(&self.context.roster().view.tenancy);
+        checked.inspect_err(|error| note(Some(&caller.claims.sub), error))?;
+        Ok(self.with_guard(Guard { caller: Some(caller.into()), ..guard.clone() }))
+    }
+
+    /// Resolves once the caller's token has expired or been revoked, or it has lost a right that it has used. An
+    /// adapter then closes the connection.
+    pub async fn access_ended(&self) -> Error {
+        let Some(caller) = self.guard.as_ref().and_then(|guard| guard.caller.as_ref()) else {
+            return std::future::pending().await;
+        };
+        let mut roster = self.context.roster.clone();
+        loop {
+            let view = roster.borrow_and_update().view.clone();
+            if let Err(error) = caller.check_standing(&view.tenancy) {
+                return error;
+            }
+            let left = caller.claims.exp.map_or(f64::MAX, |exp| exp - seconds_now());
+            let nap = Duration::from_secs_f64(left.clamp(0.001, LONGEST_SLEEP_SECONDS));
+            if let Ok(Err(_)) = tokio::time::timeout(nap, roster.changed()).await {
+                tokio::time::sleep(nap).await;
+            }
+        }
+    }
+
+    /// For work that waits for records, or goes on giving them. `work` must be cancel-safe.
+    pub(crate) async fn while_allowed<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            error = self.access_ended() => Err(error),
+            outcome = work => outcome,
+        }
+    }
+
+    /// `is_allowed` is not asked about an admin of the cluster.
+    fn check(
+        &self,
+        action: &'static str,
+        (target, need): (Option<Target<'_>>, Option<Right>),
+        is_allowed: impl FnOnce(&Caller, &Tenancy) -> bool,
+    ) -> Result<()> {
+        let Some(guard) = &self.guard else { return Ok(()) };
+        let (caller, roster) = (guard.caller.as_ref().ok_or_else(no_token)?, self.context.roster());
+        let (subject, tenancy) = (&caller.claims.sub, &roster.view.tenancy);
+        let outcome = caller.check_token(tenancy).and_then(|()| {
+            if caller.claims.esker_admin || is_allowed(caller, tenancy) {
+                return Ok(());
+            }
+            let lack = match (target, need) {
+                (Some(target), Some(right)) => format!("the right {right} on {target}"),
+                (Some(target), None) => format!("a right on {target}"),
+                (None, _) => "a token made with --admin".to_owned(),
+            };
+            Err(Error::forbidden(format!("{} may not {action}: that needs {lack}", quoted(subject))))
+        });
+        if outcome.is_err() || need == Some(Right::Admin) {
+            guard.audit.note(Entry::new(Some(subject), action, target, outcome.as_ref().err()));
+        }
+        outcome
+    }
+
+    pub(crate) fn require<'a>(&self, action: &'static str, right: Right, target: impl Into<Target<'a>>) -> Result<()> {
+        let target = target.into();
+        self.check(action, (Some(target), Some(right)), |caller, tenancy| caller.rely_on(tenancy, right, target))
+    }
+
+    /// Any right on any part of `target` lets a caller know of it.
+    pub(crate) fn require_any<'a>(&self, action: &'static str, target: impl Into<Target<'a>>) -> Result<()> {
+        let target = target.into();
+        self.check(action, (Some(target), None), |_, _| self.may_know(target))
+    }
+
+    /// For an action that changes something, and so is recorded even if it is allowed.
+    pub(crate) fn require_cluster_admin(&self, action: &'static str) -> Result<()> {
+        self.check(action, (None, Some(Right::Admin)), |_, _| false)
+    }
+
+    /// For what shows every tenant's names or load.
+    pub fn check_may_watch_cluster(&self) -> Result<()> {
+        self.check("watch the cluster", (None, None), |_, _| false)
+    }
+
+    /// For a listing that shows each caller its own part.
+    pub(crate) fn require_token(&self) -> Result<()> {
+        self.check("list", (None, None), |_, _| true)
+    }
+
+    pub(crate) fn may_know<'a>(&self, target: impl Into<Target<'a>>) -> bool {
+        let target = target.into();
+        self.has_grant(target.tenant, |grant| grant.touches(target))
+    }
+
+    /// Decides without recording anything.
+    pub(crate) fn has_grant(&self, tenant: &str, is_wanted: impl Fn(&Grant) -> bool) -> bool {
+        let Some(guard) = &self.guard else { return true };
+        guard.caller.as_ref().is_some_and(|caller| {
+            let Claims { sub, esker_admin, .. } = &caller.claims;
+            *esker_admin || self.context.roster().view.tenancy.grants(tenant, sub).any(is_wanted)
+        })
+    }
+}
+
+fn no_token() -> Error {
+    Error::unauthenticated("this server needs a token")
+}
