@@ -1,4 +1,4 @@
-"""Three nodes with mutual TLS, on an etcd that wants a certificate and a password."""
+"""Three nodes with mutual TLS and tokens, on an etcd that wants a certificate and a password."""
 
 import contextlib
 import json
@@ -10,9 +10,11 @@ import subprocess
 import pytest
 import requests
 
+from .guarded import SECRET, forge
 from .rig import Authority, curl, free_port, next_url, pair, running, serve, until
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+ROOT, APP = ({"authorization": f"Bearer {forge(it)}"} for it in ({"sub": "r", "esker_admin": True}, {"sub": "app"}))
 
 
 class Cluster:
@@ -20,6 +22,7 @@ class Cluster:
         self.directory, self.authority, self.stack = directory, authority, stack
         self.etcd_port, self.etcd_peer_port, self.etcd_client = free_port(), free_port(), authority.issue("client")
         self.etcd_files, self.credentials = authority.issue("etcd"), directory / "credentials"
+        (directory / "secret").write_bytes(SECRET)
         self.start_s3()
         self.start_etcd()
         until(lambda: self.etcdctl("user", "add", "root:root-word"))
@@ -69,6 +72,7 @@ class Cluster:
         flags += ["--etcd-ca", self.authority.file, *pair("--etcd", self.etcd_client)]
         flags += ["--etcd-credentials-file", self.credentials, "--internal-listen", "127.0.0.1:0"]
         flags += ["--internal-tls-ca", self.authority.file, *pair("--internal-tls", self.authority.issue(name))]
+        flags += ["--auth-secret-file", self.directory / "secret"]
         log = self.stack.enter_context((self.directory / f"{name}.log").open("w"))
         command = serve(self.directory / name, *flags)
         return self.stack.enter_context(running(*command, env=self.environment, stdout=subprocess.PIPE, stderr=log))
@@ -83,7 +87,7 @@ def cluster(tmp_path, authority):
 def append_everywhere(url, value):
     for topic in range(8):
         body = {"records": [{"value": value}], "producer": {"name": "p", "sequence": value}}
-        until(lambda: requests.post(f"{url}/v1/topics/public/default/t{topic}/records", json=body).ok)  # noqa: B023
+        until(lambda: requests.post(f"{url}/v1/topics/public/default/t{topic}/records", json=body, headers=APP).ok)  # noqa: B023
 
 
 def greeting(address, authority, files):
@@ -98,10 +102,12 @@ def greeting(address, authority, files):
 
 def test_records_outlive_a_node_a_new_password_and_a_restart_of_etcd(cluster, authority, tmp_path):
     nodes = [cluster.start(name) for name in "abc"]
-    first, second, _ = (next_url(node) for node in nodes)
+    first, second, third = (next_url(node) for node in nodes)
+    role = f"{second}/v1/tenants/public/roles/app"
+    until(lambda: requests.put(role, json={"grants": [{"rights": ["produce", "consume"]}]}, headers=ROOT).ok)
     append_everywhere(first, 0)
 
-    address = requests.get(f"{first}/v1/cluster").json()["nodes"][0]["address"]
+    address = requests.get(f"{first}/v1/cluster", headers=ROOT).json()["nodes"][0]["address"]
     assert greeting(address, authority, authority.issue("node")) == b"ESKR"
     for files in (None, Authority(tmp_path, "stranger").issue("foreign")):
         with pytest.raises((ssl.SSLError, ConnectionError)):
@@ -116,8 +122,11 @@ def test_records_outlive_a_node_a_new_password_and_a_restart_of_etcd(cluster, au
     nodes[0].kill()
     append_everywhere(second, 1)
     for topic in range(8):
-        page = requests.get(f"{second}/v1/topics/public/default/t{topic}/records?from=earliest")
+        page = requests.get(f"{second}/v1/topics/public/default/t{topic}/records?from=earliest", headers=APP)
         assert [record["value"] for record in json.loads(page.text)["records"]] == [0, 1]
+
+    until(lambda: requests.delete(role, headers=ROOT).status_code in (204, 404))
+    until(lambda: requests.get(f"{third}/v1/topics/public/default/t0", headers=APP).status_code == 403)
 
 
 def test_a_wrong_password_is_reported_without_being_repeated(cluster, tmp_path):
