@@ -53,7 +53,13 @@ async fn a_topic_that_cannot_be_loaded_is_unavailable_and_never_absent() {
     let (appended, described) = tokio::join!(broker.append(&topic, records(&["b"])), broker.describe(&topic));
     assert_eq!([appended.unwrap_err().code, described.unwrap_err().code], [ErrorCode::Unavailable; 2]);
     world.faults.heal();
-    until(async || broker.describe(&topic).await.is_ok()).await;
+    // Each block that the read needs may still be waiting to be tried again.
+    until(async || {
+        let budget = esker_broker::Budget { records: 1, bytes: 1024 };
+        let read = async { broker.cursor(&topic, esker_types::Position::Earliest, None).await?.next(budget).await };
+        read.await.inspect_err(|error| assert_eq!(error.code, ErrorCode::Unavailable)).is_ok()
+    })
+    .await;
     assert_eq!(world.read(&topics[150]).await, ["a"]);
 }
 
