@@ -78,8 +78,10 @@ async fn check_files(cluster: &LocalCluster, client: &Client, topic: &TopicName)
     }
     let folder = info.location.strip_prefix(&root).context("the topic is in another bucket")?;
     let objects = s3.build()?.list(Some(&folder.into()));
-    let present: BTreeSet<_> =
+    let mut present: BTreeSet<_> =
         objects.map_ok(|object| (format!("{root}{}", object.location), object.size)).try_collect().await?;
+    // The key index lies beside the files, and is none of them.
+    present.retain(|(url, _)| !(url.contains("/keys/") && (url.ends_with(".postings") || url.ends_with(".directory"))));
     let (unlisted, missing) = (&present - &listed, &listed - &present);
     ensure!(present == listed, "present and not listed: {unlisted:?}; listed and not present: {missing:?}");
     Ok(())
