@@ -275,7 +275,7 @@ impl Broker {
 
     pub fn cluster(&self) -> Result<Cluster> {
         self.check_may_watch_cluster()?;
-        Ok(Cluster { context: self.context.clone(), router: self.router.clone(), broker: self.clone() })
+        Ok(Cluster { broker: self.clone() })
     }
 
     /// Whether this node is in its cluster and, if it is a broker, has a way to every topic; or why not.

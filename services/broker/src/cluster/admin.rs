@@ -1,7 +1,5 @@
 //! What an operator can see of the cluster, and ask of it.
 
-use std::sync::Arc;
-
 use esker_metadata::{ClusterView, DEFAULT_POOL, NodeRecord, ShardRecord};
 use esker_replication::Quorum;
 use esker_types::{
@@ -10,23 +8,20 @@ use esker_types::{
 use futures::future::try_join_all;
 
 use super::balance::gather_activity;
+use crate::Broker;
 use crate::calls;
-use crate::context::Context;
-use crate::router::Router;
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) context: Arc<Context>,
-    pub(crate) router: Router,
-    pub(crate) broker: crate::Broker,
+    pub(crate) broker: Broker,
 }
 
 impl Cluster {
     pub async fn status(&self) -> ClusterStatus {
-        let roster = self.context.roster();
-        let fresh = if roster.stale { None } else { self.context.metadata.existing_view().await.ok() };
+        let roster = self.broker.context.roster();
+        let fresh = if roster.stale { None } else { self.broker.context.metadata.existing_view().await.ok() };
         let view = fresh.as_ref().unwrap_or(&roster.view);
-        let mut activity = gather_activity(&roster, &self.router).await;
+        let mut activity = gather_activity(&roster, &self.broker.router).await;
         let pool = |(name, quorum): (&String, &Quorum)| PoolStatus {
             name: name.clone(),
             write_quorum: quorum.write,
@@ -49,7 +44,7 @@ impl Cluster {
     /// Starts or stops draining a node, named by its id or address. `status` shows when it is drained.
     pub async fn set_draining(&self, node: &str, draining: bool) -> Result<NodeStatus> {
         self.broker.require_cluster_admin("drain a node")?;
-        let mut view = self.context.metadata.existing_view().await?;
+        let mut view = self.broker.context.metadata.existing_view().await?;
         let named = |record: &&NodeRecord| node.parse() == Ok(record.id) || record.address.as_deref() == Some(node);
         let missing =
             || Error::not_found(format!("no node has the id or address {node:?}; `esker cluster status` lists them"));
@@ -60,36 +55,38 @@ impl Cluster {
         } else {
             view.draining.remove(&record.id);
         }
-        self.context.metadata.set_draining(record.id, draining).await?;
+        self.broker.context.metadata.set_draining(record.id, draining).await?;
         Ok(node_status(&view, &record))
     }
 
     /// Applies to each shard from its next segment on.
     pub async fn set_quorum(&self, pool: &str, write: usize, ack: usize) -> Result<()> {
         self.broker.require_cluster_admin("set a quorum")?;
-        let (quorum, bookies) =
-            (Quorum::new(write, ack)?, self.context.metadata.existing_view().await?.workers(Role::Bookie).count());
+        let (quorum, bookies) = (
+            Quorum::new(write, ack)?,
+            self.broker.context.metadata.existing_view().await?.workers(Role::Bookie).count(),
+        );
         if ack > bookies {
             return Err(Error::invalid(format!(
                 "an ack quorum of {ack} would stop all writes: {bookies} bookies are up"
             )));
         }
-        self.context.metadata.set_quorum(pool, quorum).await
+        self.broker.context.metadata.set_quorum(pool, quorum).await
     }
 
     /// Gives the upper half of a shard's slots to a new shard, whose id it answers.
     pub async fn split(&self, shard: ShardId) -> Result<ShardId> {
         self.broker.require_cluster_admin("split a shard")?;
-        let view = self.context.metadata.existing_view().await?;
+        let view = self.broker.context.metadata.existing_view().await?;
         let record = view.shard(shard).ok_or_else(|| Error::not_found(format!("there is no shard {shard}")))?;
-        self.router.call(record.slots.start, calls::Split {}).await
+        self.broker.router.call(record.slots.start, calls::Split {}).await
     }
 
     /// Answers when the bucket alone holds everything that was acknowledged before the call.
     pub async fn offload(&self) -> Result<()> {
         self.broker.require_cluster_admin("offload the cluster")?;
-        let view = self.context.metadata.existing_view().await?;
-        try_join_all(view.shards.iter().map(|shard| self.router.call(shard.slots.start, calls::OffloadAll {})))
+        let view = self.broker.context.metadata.existing_view().await?;
+        try_join_all(view.shards.iter().map(|shard| self.broker.router.call(shard.slots.start, calls::OffloadAll {})))
             .await
             .map(drop)
     }

@@ -6,8 +6,7 @@ use crate::schema_columns::{counts, parts, set_avro};
 use crate::schemas::{NUMBER, set, validating, violator};
 use crate::world::{name, records, until};
 
-#[tokio::test]
-async fn every_broker_validates_with_the_latest_schema() {
+async fn two_brokers_with_a_shard_each() -> (Nodes, usize) {
     let mut nodes = Nodes::start(2, |_| {}).await;
     let second = nodes.add(Role::Broker, "b").await;
     until(async || {
@@ -15,6 +14,12 @@ async fn every_broker_validates_with_the_latest_schema() {
         shards[0].owner != shards[1].owner && shards.iter().all(|shard| shard.activity.is_some())
     })
     .await;
+    (nodes, second)
+}
+
+#[tokio::test]
+async fn every_broker_validates_with_the_latest_schema() {
+    let (nodes, second) = two_brokers_with_a_shard_each().await;
     validating(&nodes.broker(BROKER), "t", Some(4), NUMBER).await;
     let topics = ["t", "t-partition-0", "t-partition-1", "t-partition-2", "t-partition-3"];
     let ways = || topics.into_iter().flat_map(|topic| [BROKER, second].map(|via| (nodes.broker(via), topic)));
@@ -30,13 +35,7 @@ async fn every_broker_validates_with_the_latest_schema() {
 
 #[tokio::test]
 async fn a_partition_gets_the_columns_of_a_parent_on_another_broker() {
-    let mut nodes = Nodes::start(2, |_| {}).await;
-    let second = nodes.add(Role::Broker, "b").await;
-    until(async || {
-        let shards = nodes.status(BROKER).await.shards;
-        shards[0].owner != shards[1].owner && shards.iter().all(|shard| shard.activity.is_some())
-    })
-    .await;
+    let (nodes, second) = two_brokers_with_a_shard_each().await;
     let config = TopicConfig { partitions: Some(8), ..TopicConfig::default() };
     nodes.broker(BROKER).configure(&name("t"), ConfigChange::Replace(config)).await.unwrap();
     set_avro(&nodes.broker(BROKER), "t", "n").await;
