@@ -130,6 +130,9 @@ pub struct BenchArgs {
     #[arg(long, value_name = "FIELD", requires = "workers")]
     #[serde(skip)]
     key_field: Option<String>,
+    /// Run servers as with `serve --realtime`, and the client that is timed too, so that it waits for none of their threads
+    #[arg(long, global = true)]
+    pub realtime: bool,
     /// How to print the results
     #[arg(long, global = true, value_enum, default_value_t = Output::Table)]
     #[serde(skip)]

@@ -35,9 +35,7 @@ impl LoudClient {
     pub fn start(url: String, load: impl AsyncFnOnce(Client) -> Result<()> + Send + 'static) -> Self {
         let (stop, stopped) = oneshot::channel();
         let run = move || {
-            if cfg!(target_os = "linux") {
-                rustix::process::nice(10)?;
-            }
+            esker_priority::step_back(10);
             tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
                 let client = Client::new([&url])?;
                 tokio::select! {

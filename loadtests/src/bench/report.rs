@@ -239,6 +239,8 @@ pub(super) fn verdict(met: Option<bool>) -> &'static str {
 pub(super) fn build_note() -> &'static str {
     if cfg!(debug_assertions) {
         "\nThis build is not optimized, so these figures say little; build with --release."
+    } else if esker_priority::is_real_time() {
+        "\nServers and the client that is timed ran in real time."
     } else {
         ""
     }

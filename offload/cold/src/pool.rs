@@ -51,9 +51,7 @@ impl CpuPool {
 }
 
 fn serve(queue: &Mutex<mpsc::Receiver<Job>>) {
-    // Only on Linux does a thread have a priority of its own.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::nice(5);
+    esker_priority::step_back(5);
     loop {
         let Ok(job) = queue.lock().recv() else { return };
         job();

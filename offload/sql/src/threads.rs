@@ -34,7 +34,7 @@ impl Pool {
             .max_blocking_threads(2 * count)
             .thread_name("esker-sql")
             .thread_stack_size(STACK_BYTES)
-            .on_thread_start(lower_priority)
+            .on_thread_start(|| esker_priority::step_back(10))
             .enable_all()
             .build()
             .map_err(|error| Error::internal(format!("the SQL threads cannot start: {error}")))?;
@@ -47,14 +47,5 @@ impl Drop for Pool {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
-    }
-}
-
-/// Only Linux keeps a priority for each thread; elsewhere this would slow the whole server.
-fn lower_priority() {
-    if cfg!(target_os = "linux")
-        && let Err(error) = rustix::process::nice(10)
-    {
-        tracing::debug!(%error, "a SQL thread keeps its priority");
     }
 }

@@ -43,6 +43,16 @@ enum Command {
     Bench(esker_loadtests::BenchArgs),
 }
 
+impl Command {
+    fn wants_real_time(&self) -> bool {
+        match self {
+            Self::Serve(serve) => serve.realtime,
+            Self::Bench(bench) => bench.realtime,
+            _ => false,
+        }
+    }
+}
+
 fn parse_arguments() -> Result<Arguments, clap::Error> {
     let command = config_file::with_defaults_from_file(Arguments::command())?;
     Arguments::from_arg_matches(&command.try_get_matches()?)
@@ -67,6 +77,10 @@ fn main() -> ExitCode {
     };
     logging::start(filter, format, traces.as_ref().ok().and_then(Option::as_ref));
     let outcome = traces.and_then(|_exporting| {
+        // Before the runtime, whose threads inherit it.
+        if arguments.command.wants_real_time() {
+            esker_priority::enter_real_time().map_err(|cause| anyhow::anyhow!("--realtime is refused: {cause}"))?;
+        }
         let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(run(arguments.command));
         // A read of stdin cannot be cancelled, and must not keep the process alive.

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::Args;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args};
 use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
 use esker_pulsar::Pulsar;
@@ -87,6 +88,13 @@ pub struct ServeArgs {
     /// Clients' connections over all protocols; at most half of the files that the process may open
     #[arg(long, env = "ESKER_MAX_CONNECTIONS", value_name = "N", default_value = limits::CONNECTIONS.to_string())]
     max_connections: NonZeroUsize,
+
+    /// Serve requests in Linux's real-time class, so that no append waits for SQL, Parquet or another program
+    #[arg(long, env = "ESKER_REALTIME", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(action = ArgAction::Set, default_value = "false", default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub realtime: bool,
+
     /// How lines are written to standard error
     #[arg(long, env = "ESKER_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
@@ -134,6 +142,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         cluster,
         member,
         max_connections,
+        realtime: _,
         log_format: _,
         traces: _,
         config: _,
