@@ -9,7 +9,7 @@ use crate::connection::Connection;
 use crate::terminal::{Progress, counted, printable, remark, say, table};
 use crate::topic::Form;
 
-const DRAIN_POLL: Duration = Duration::from_millis(250);
+const POLL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  esker cluster status\n  esker cluster drain 10.0.1.7:7070")]
@@ -32,6 +32,8 @@ enum Action {
     Drain(Node),
     /// Let a drained node take work again
     Undrain(Node),
+    /// Wait until no node is draining and no segment lacks a copy, so that the next node may be stopped
+    Wait,
     /// Give half of a busy shard's topics to a new shard
     Split {
         /// The shard's id
@@ -75,6 +77,7 @@ impl Cluster {
             Action::Undrain(Node { node }) => {
                 remark(format!("Node {} takes work again", client.set_draining(&node, false).await?.id))
             }
+            Action::Wait => wait(&client).await?,
             Action::Split { shard } => say(client.split(&shard).await?)?,
             Action::Quorum { write, ack, pool, shards } => {
                 client.set_quorum(&pool, PoolSettings { write_quorum: write, ack_quorum: ack, shards }).await?;
@@ -107,7 +110,7 @@ async fn drain(client: &Client, node: &str) -> Result<()> {
     let mut told = None;
     loop {
         // After a pause, so that an owner who chose this node just before the drain has recorded its segment.
-        tokio::time::sleep(DRAIN_POLL).await;
+        tokio::time::sleep(POLL).await;
         let cluster = client.cluster().await?;
         if !cluster.stale && cluster.nodes.iter().find(|node| node.id == id).is_none_or(NodeDescription::is_drained) {
             break;
@@ -121,6 +124,27 @@ async fn drain(client: &Client, node: &str) -> Result<()> {
     drop(progress);
     remark(format!("Node {id} is drained: it can be stopped, and its disk wiped"));
     Ok(())
+}
+
+async fn wait(client: &Client) -> Result<()> {
+    let mut told = None;
+    while let Some(cause) = unrest(&client.cluster().await?) {
+        if told.replace(cause) != Some(cause) {
+            remark(format!("Waiting: {cause}"));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    remark("No node is draining, and no segment lacks a copy");
+    Ok(())
+}
+
+fn unrest(cluster: &ClusterDescription) -> Option<&'static str> {
+    let causes = [
+        (cluster.stale, "the metadata store does not answer"),
+        (cluster.nodes.iter().any(|node| node.state == "draining"), "a node is draining"),
+        (cluster.under_replicated_segments > 0, "a segment has fewer copies than the write quorum"),
+    ];
+    causes.into_iter().find_map(|(holds, cause)| holds.then_some(cause))
 }
 
 fn described(cluster: &ClusterDescription) -> String {

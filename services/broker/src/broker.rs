@@ -85,13 +85,15 @@ impl Broker {
         self.context.pace_append(topic, &append.batch).await;
         let (records, bytes) = (append.batch.len() as u64, append.batch.byte_len() as u64);
         let span = tracing::trace_span!(target: "spans", "append", %topic, records, bytes);
+        let began = tokio::time::Instant::now();
         let pending = self.place(topic, append).instrument(span.clone()).await?;
         let (context, topic) = (self.context.clone(), topic.clone());
         let count = move |&Appended { duplicates, .. }: &Appended| {
             context.metrics.duplicate_records.inc_by(duplicates);
             let stored = records.saturating_sub(duplicates);
-            let traffic = Resource::IN.into_iter().zip([bytes * stored / records.max(1), stored]);
-            context.meters.bill(topic.namespace_text(), Usage::of(traffic));
+            let traffic = Usage::of(Resource::IN.into_iter().zip([bytes * stored / records.max(1), stored]));
+            context.meters.bill(topic.namespace_text(), traffic);
+            context.recent.note(traffic, Some(began.elapsed()));
         };
         Ok(pending.map(move |outcome| outcome.inspect(count)).instrument(span).boxed())
     }

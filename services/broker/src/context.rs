@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use crate::Settings;
 use crate::checkpoint::Checkpoints;
+use crate::cluster::RecentTraffic;
 use crate::cursor::Compactions;
 use crate::metrics::Metrics;
 use crate::quotas::Meters;
@@ -31,6 +32,7 @@ pub(crate) struct Context {
     pub checkpoints: Checkpoints,
     pub compactions: Compactions,
     pub metrics: Metrics,
+    pub recent: RecentTraffic,
     pub meters: Meters,
     pub validator: Validator,
     pub histories: Histories,

@@ -32,7 +32,7 @@ mod tiering;
 
 pub use access::{Provider, PublicKey, Secret, TICKET_LIFE, TokenKeys};
 pub use broker::{Append, Broker, PendingAppend};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Traffic, TrafficStep};
 pub use cursor::{Bookmark, Budget, Cursor, Survivors, View};
 pub use door::Entrant;
 pub use esker_cold::query;

@@ -9,9 +9,12 @@ mod gauges;
 mod membership;
 mod peers;
 mod placement;
+mod traffic;
 
 pub use self::admin::Cluster;
 pub(crate) use self::balance::serve_activity;
 pub(crate) use self::gauges::ClusterGauges;
 pub(crate) use self::membership::{Membership, Registration};
 pub(crate) use self::placement::Placement;
+pub(crate) use self::traffic::{RecentTraffic, serve_traffic};
+pub use self::traffic::{Traffic, TrafficStep};

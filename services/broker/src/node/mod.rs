@@ -159,6 +159,7 @@ impl Node {
             checkpoints: Checkpoints::new(bucket.clone(), &settings),
             bucket,
             metrics: Metrics::new(),
+            recent: <_>::default(),
             meters: <_>::default(),
             validator: Validator::new(),
             histories: <_>::default(),
@@ -279,6 +280,7 @@ fn service(broker: &Broker, own_bookie: Option<Member>) -> Service {
     router.serve_appends(&mut service);
     calls::serve_all(router, &mut service);
     cluster::serve_activity(&mut service, router.clone());
+    cluster::serve_traffic(&mut service, broker.context.clone());
     if let Some(Member { bookie, offloader, .. }) = own_bookie {
         esker_bookie::serve(&mut service, bookie, offloader);
     }

@@ -129,5 +129,6 @@ impl Context {
         let _ = self.admit(namespace, &[], read);
         self.meters.take_turn(&self.roster().view.tenancy, namespace, Flow::Out, [records.byte_len(), records.len()]);
         self.meters.bill(namespace, read);
+        self.recent.note(read, None);
     }
 }
