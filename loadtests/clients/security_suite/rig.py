@@ -89,6 +89,21 @@ def web_server(answer):
             server.shutdown()
 
 
+@contextlib.contextmanager
+def s3_server(directory, *buckets):
+    """Gives the variables with which Esker reaches it."""
+    for bucket in buckets:
+        (directory / "s3" / bucket).mkdir(parents=True)
+    address, word = f"127.0.0.1:{free_port()}", "esker-test"
+    own = {"MINIO_ROOT_USER": word, "MINIO_ROOT_PASSWORD": word, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    own |= {"HOME": str(directory), "PATH": os.environ["PATH"]}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with running("minio", "server", directory / "s3", "--address", address, env=own, **quiet):
+        until(lambda: curl("--fail", f"http://{address}/minio/health/cluster").returncode == 0)
+        keys = {"AWS_ACCESS_KEY_ID": word, "AWS_SECRET_ACCESS_KEY": word, "AWS_EC2_METADATA_DISABLED": "true"}
+        yield {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ALLOW_HTTP": "true", "AWS_REGION": "us-east-1", **keys}
+
+
 def serve(directory, *flags):
     return [os.environ["ESKER_BINARY"], "serve", "--data-dir", directory, "--listen", "127.0.0.1:0", *flags]
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import socket
 import ssl
 import subprocess
@@ -11,7 +10,7 @@ import pytest
 import requests
 
 from .guarded import SECRET, forge
-from .rig import Authority, curl, free_port, next_url, pair, running, serve, until
+from .rig import Authority, free_port, next_url, pair, running, s3_server, serve, until
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 ROOT, APP = ({"authorization": f"Bearer {forge(it)}"} for it in ({"sub": "r", "esker_admin": True}, {"sub": "app"}))
@@ -23,7 +22,7 @@ class Cluster:
         self.etcd_port, self.etcd_peer_port, self.etcd_client = free_port(), free_port(), authority.issue("client")
         self.etcd_files, self.credentials = authority.issue("etcd"), directory / "credentials"
         (directory / "secret").write_bytes(SECRET)
-        self.start_s3()
+        self.environment = stack.enter_context(s3_server(directory, "esker", "acme"))
         self.start_etcd()
         until(lambda: self.etcdctl("user", "add", "root:root-word"))
         for words in [
@@ -36,23 +35,6 @@ class Cluster:
         ]:
             assert self.etcdctl(*words.split()), words
         self.credentials.write_text("\ufeffesker:first:word\r\n")
-
-    def start_s3(self):
-        for bucket in ("esker", "acme"):
-            (self.directory / "s3" / bucket).mkdir(parents=True)
-        address, word = f"127.0.0.1:{free_port()}", "esker-test"
-        own = {"MINIO_ROOT_USER": word, "MINIO_ROOT_PASSWORD": word, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-        own |= {"HOME": str(self.directory), "PATH": os.environ["PATH"]}
-        self.stack.enter_context(
-            running("minio", "server", self.directory / "s3", "--address", address, env=own, **QUIET)
-        )
-        until(lambda: curl("--fail", f"http://{address}/minio/health/cluster").returncode == 0)
-        self.environment = {
-            "AWS_ENDPOINT_URL": f"http://{address}",
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_REGION": "us-east-1",
-        }
-        self.environment |= {"AWS_ACCESS_KEY_ID": word, "AWS_SECRET_ACCESS_KEY": word}
 
     def start_etcd(self):
         clients, peers = f"https://127.0.0.1:{self.etcd_port}", f"http://127.0.0.1:{self.etcd_peer_port}"
