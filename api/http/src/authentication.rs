@@ -28,7 +28,7 @@ pub(crate) struct Peer {
 pub(crate) async fn authenticate(State(broker): State<Broker>, mut request: Request, next: Next) -> Response {
     let peer = request.extensions_mut().remove::<Peer>();
     if broker.is_guarded() {
-        if PUBLIC.contains(&request.uri().path()) {
+        if is_public(request.uri().path()) {
             return next.run(request).await;
         }
         match as_caller(&broker, &mut request, peer.as_ref().and_then(|peer| peer.certificate.as_deref())).await {
@@ -38,6 +38,10 @@ pub(crate) async fn authenticate(State(broker): State<Broker>, mut request: Requ
     }
     peer.into_iter().for_each(|peer| peer.entrant.stay());
     next.run(request).await
+}
+
+fn is_public(path: &str) -> bool {
+    PUBLIC.contains(&path) || path.strip_prefix("/console/").is_some_and(|file| !file.contains('/'))
 }
 
 async fn as_caller(broker: &Broker, request: &mut Request, certificate: Option<&Certified>) -> Result<Broker> {

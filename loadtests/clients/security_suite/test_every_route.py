@@ -7,7 +7,7 @@ import pytest
 
 from .guarded import T, forge
 
-PUBLIC = {"/", "/healthz", "/readyz", "/openapi.json"}
+PUBLIC = {"/", "/healthz", "/readyz", "/openapi.json", "/console/main.js"}
 FOR_ANY_TOKEN = {"/v1/tenants", "/v1/tickets"}
 NAMES = {"tenant": "acme", "namespace": "shop", "topic": "orders", "name": "s", "key": "k", "subject": "root"}
 UPGRADE = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
@@ -43,7 +43,9 @@ def test_no_route_serves_a_stranger(guarded):
     expired = forge({"sub": "root", "esker_admin": True, "exp": int(time.time()) - 1})
     routes = list(PULSARS)
     for pattern, operations in guarded.do(None, "GET", "/openapi.json")["paths"].items():
-        path = pattern.format(id="0" * 15 + "1", consumer="c", **NAMES) + (by_end(QUERIES, pattern) or "")
+        path = pattern.format(id="0" * 15 + "1", consumer="c", file="main.js", **NAMES) + (
+            by_end(QUERIES, pattern) or ""
+        )
         routes += [
             (it.upper(), path, None if it in ("get", "delete") else by_end(BODIES, pattern)) for it in operations
         ]

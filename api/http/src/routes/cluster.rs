@@ -2,10 +2,12 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use esker_broker::Traffic;
 use esker_client::wire::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, SplitAnswer};
 use esker_types::Error;
-use serde::Deserialize;
-use utoipa::IntoParams;
+use esker_types::usage::Resource;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::Shared;
 use crate::failure::{Answer, quoted};
@@ -24,6 +26,46 @@ pub(super) struct Named {
     responses((status = 200, description = "The cluster", body = ClusterDescription)))]
 pub(super) async fn describe_cluster(Shared(server): Shared, _: NoParams) -> Answer<Json<ClusterDescription>> {
     Ok(Json(server.broker.cluster()?.status().await.into()))
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct TrafficDescription {
+    step_seconds: u64,
+    /// Nodes that did not answer, whose share is missing.
+    silent_nodes: usize,
+    /// Oldest first, up to the last that has ended.
+    steps: Vec<StepDescription>,
+}
+
+/// Totals for one step.
+#[derive(Serialize, ToSchema)]
+struct StepDescription {
+    #[schema(format = DateTime)]
+    start: String,
+    bytes_in: u64,
+    records_in: u64,
+    bytes_out: u64,
+    records_out: u64,
+    /// Rounded up by at most a tenth; null without an append.
+    append_p50_seconds: Option<f64>,
+    append_p99_seconds: Option<f64>,
+}
+
+/// Throughput and append latency of all nodes, over the last quarter of an hour
+#[utoipa::path(get, path = "/v1/cluster/traffic", tag = "cluster",
+    responses((status = 200, description = "The traffic", body = TrafficDescription)))]
+pub(super) async fn traffic(Shared(server): Shared, _: NoParams) -> Answer<Json<TrafficDescription>> {
+    let Traffic { step, silent_nodes, steps } = server.broker.cluster()?.traffic().await;
+    let steps = steps.into_iter().map(|(start, step)| StepDescription {
+        start: start.to_millis_string(),
+        bytes_in: step.usage[Resource::BytesIn],
+        records_in: step.usage[Resource::RecordsIn],
+        bytes_out: step.usage[Resource::BytesOut],
+        records_out: step.usage[Resource::RecordsOut],
+        append_p50_seconds: step.append_seconds(0.5),
+        append_p99_seconds: step.append_seconds(0.99),
+    });
+    Ok(Json(TrafficDescription { step_seconds: step.as_secs(), silent_nodes, steps: steps.collect() }))
 }
 
 /// Start moving all work off a node

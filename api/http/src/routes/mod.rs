@@ -3,6 +3,7 @@
 mod access;
 mod append;
 mod cluster;
+mod console;
 mod iceberg;
 mod keys;
 mod openapi;
@@ -56,7 +57,8 @@ impl FromRequestParts<Arc<Server>> for Shared {
 
 pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> io::Result<Router> {
     let (router, description) = OpenApiRouter::with_openapi(openapi::outline())
-        .routes(routes!(service::index))
+        .routes(routes!(console::page))
+        .routes(routes!(console::file))
         .routes(routes!(service::health))
         .routes(routes!(service::readiness))
         .routes(routes!(service::metrics))
@@ -85,6 +87,7 @@ pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> i
         .merge(subscriptions::router())
         .routes(routes!(sql::query))
         .routes(routes!(cluster::describe_cluster))
+        .routes(routes!(cluster::traffic))
         .routes(routes!(cluster::drain, cluster::undrain))
         .routes(routes!(cluster::set_pool))
         .routes(routes!(cluster::split))

@@ -1,4 +1,4 @@
-//! The routes for people and for monitoring.
+//! The routes for monitoring.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
@@ -7,25 +7,6 @@ use esker_types::Error;
 use super::Shared;
 use crate::failure::Answer;
 use crate::request::NoParams;
-
-const INDEX: &str = concat!(
-    "Esker ",
-    env!("CARGO_PKG_VERSION"),
-    "
-
-POST /v1/topics/public/default/NAME/records   append
-GET  /v1/topics/public/default/NAME/records   read
-GET  /v1/topics/public/default                list topics
-POST /v1/sql                                  query
-GET  /openapi.json                            every route
-"
-);
-
-/// Where to find things
-#[utoipa::path(get, path = "/", tag = "service", responses((status = 200, description = "A few lines", body = str)))]
-pub(super) async fn index(_: NoParams) -> &'static str {
-    INDEX
-}
 
 /// Whether the process is alive
 #[utoipa::path(get, path = "/healthz", tag = "service", responses((status = 200, description = "It is", body = str)))]
