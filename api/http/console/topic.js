@@ -49,12 +49,12 @@ export async function topicPage(name, chosenTab, signal) {
   let maySeeSubscriptions = true;
   /** @param {Topic} now */
   async function show(now) {
-    const page = maySeeSubscriptions && (await describeSubscriptions(`topics/${name}/subscriptions`, "", signal).catch(unless(403)));
+    const page = maySeeSubscriptions ? await describeSubscriptions(`topics/${name}/subscriptions`, "", signal).catch(unless(403)) : null;
     maySeeSubscriptions = Boolean(page);
     const cold = Math.max(0, now.offloaded_offset - now.start_offset);
     const records = now.end_offset - now.start_offset;
     refill(totals, figures({ Records: count(records), "Records in the bucket": count(cold), "Size in the bucket": size(now.cold_bytes), "Hot size": size(now.hot_bytes) }));
-    refill(picture, ...ranges(now, page ? page.subscriptions : []), page && page.next && note("The Subscriptions tab has the others."));
+    refill(picture, ...ranges(now, page?.subscriptions ?? []), page?.next && note("The Subscriptions tab has the others."));
   }
   const tab = chosenTab && Object.hasOwn(TABS, chosenTab) ? chosenTab : "records";
   const [content] = await Promise.all([TABS[tab][1](topic, signal), show(topic)]);

@@ -15,7 +15,8 @@ const matches = (name, wanted) => name.toLowerCase().includes(wanted.trim().toLo
 
 /** @param {string} title @param {string} within @param {string[]} names @param {string} current */
 async function choices(title, within, names, current) {
-  const search = h("input", { type: "search", placeholder: "Search", "aria-label": `Search ${title.toLowerCase()}`, oninput: () => pages.start(0) });
+  const search = h("input", { type: "search", placeholder: "Search", "aria-label": `Search ${title.toLowerCase()}` });
+  search.addEventListener("input", () => pages.start(0));
   const pages = pager(async (/** @type {number} */ start) => {
     const [found, end] = [names.filter((name) => matches(name, search.value)), start + CHOICES_PER_PAGE];
     const links = found.slice(start, end).map((name) => link(`${within}/${name}`, name, name === current));

@@ -91,8 +91,9 @@ export function form(action, ...children) {
 
 /** @param {string} question @param {string} consequence @param {string} verb @returns {Promise<boolean>} */
 export function confirmed(question, consequence, verb) {
+  const dialog = h("dialog", { "aria-label": question });
   const answers = h("div", { class: "row" }, button("Cancel", () => dialog.close()), h("button", { type: "submit", value: "yes" }, verb));
-  const dialog = h("dialog", { "aria-label": question }, h("form", { method: "dialog", class: "stack" }, h("h2", {}, question), h("p", {}, consequence), answers));
+  fill(dialog, h("form", { method: "dialog", class: "stack" }, h("h2", {}, question), h("p", {}, consequence), answers));
   document.body.append(dialog);
   dialog.showModal();
   addEventListener("hashchange", () => dialog.close(), { once: true });
