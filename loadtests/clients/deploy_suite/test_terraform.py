@@ -36,7 +36,8 @@ def test_aws_is_applied_and_destroyed_and_the_records_stay(tmp_path, archive, st
     session = boto3.Session("test", "test", region_name="us-east-1")
     ec2, s3, scaling = (session.client(name, endpoint_url=url) for name in ("ec2", "s3", "autoscaling"))
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
-    tofu = Tofu(tmp_path, "aws", AWS_ENDPOINT_URL=url, AWS_REGION="us-east-1", **keys)
+    # S3 Control puts the account's number before the host's name, which then leads nowhere without a proxy.
+    tofu = Tofu(tmp_path, "aws", AWS_ENDPOINT_URL=url, HTTP_PROXY=url, AWS_REGION="us-east-1", **keys)
     (tofu.directory / "provider.tf").write_text('provider "aws" { s3_use_path_style = true }\n')
     binary = {"file": str(archive), "sha256": archive.with_suffix(".gz.sha256").read_text().split()[0]}
     variables = {"binary": binary, "image": ec2.describe_images(Owners=["amazon"])["Images"][0]["ImageId"]}
