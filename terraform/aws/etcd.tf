@@ -39,7 +39,9 @@ resource "aws_instance" "etcd" {
   }
 
   root_block_device {
-    encrypted = true
+    encrypted   = true
+    volume_type = "gp3"
+    volume_size = 16
   }
 
   metadata_options {
