@@ -51,6 +51,8 @@ def test_aws_is_applied_and_destroyed_and_the_records_stay(tmp_path, archive, st
     groups = scaling.describe_auto_scaling_groups()["AutoScalingGroups"]
     assert [(len(it["Instances"]), len(it["AvailabilityZones"])) for it in groups] == [(3, 3), (3, 3)]
     records = tofu.run("output", "-raw", "bucket").removeprefix("s3://")
+    # It refuses plain HTTP, which is all that the emulator speaks.
+    s3.delete_bucket_policy(Bucket=records)
     s3.put_object(Bucket=records, Key="only-copy", Body=b"kept")
 
     ended = tofu.attempt("destroy", "-auto-approve", "-parallelism=30")
