@@ -6,6 +6,7 @@ use esker_client::wire::{ClusterDescription, NodeDescription, PoolSettings, Shar
 use esker_types::units::format_size;
 
 use crate::connection::Connection;
+use crate::links::{self, LinkFlags};
 use crate::terminal::{Progress, counted, printable, remark, say, table};
 use crate::topic::Form;
 
@@ -59,6 +60,19 @@ enum Action {
     },
     /// Move every topic's records to the bucket now, and wait until they are there
     Offload,
+    /// Create or change the link to another cluster, over which namespaces are replicated
+    Link(LinkFlags),
+    /// Show each link's state and lag
+    Links {
+        /// For people or for programs
+        #[arg(long, short, value_enum, default_value_t = Form::Text)]
+        output: Form,
+    },
+    /// Delete a link. A new one of its name goes on where it stopped
+    Unlink {
+        /// The other cluster's name
+        name: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -78,6 +92,10 @@ impl Cluster {
                 remark(format!("Node {} takes work again", client.set_draining(&node, false).await?.id))
             }
             Action::Wait => wait(&client).await?,
+            Action::Link(flags) => flags.run(&client).await?,
+            Action::Links { output: Form::Text } => say(links::described(&client.links().await?))?,
+            Action::Links { output: Form::Json } => say(serde_json::to_string_pretty(&client.links().await?)?)?,
+            Action::Unlink { name } => client.delete_link(&name).await.map(|()| remark(format!("Unlinked {name}")))?,
             Action::Split { shard } => say(client.split(&shard).await?)?,
             Action::Quorum { write, ack, pool, shards } => {
                 client.set_quorum(&pool, PoolSettings { write_quorum: write, ack_quorum: ack, shards }).await?;

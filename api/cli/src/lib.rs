@@ -9,6 +9,7 @@ mod consume;
 mod demo;
 mod fingerprint;
 pub mod import;
+mod links;
 mod namespace;
 mod policies;
 mod produce;
@@ -50,7 +51,7 @@ pub enum ClientCommand {
     Namespace(namespace::Namespace),
     /// Grant, list and take away rights
     Role(role::Role),
-    /// See the cluster, drain a node, split a shard
+    /// See the cluster, drain a node, split a shard, link it to another
     Cluster(cluster::Cluster),
 }
 

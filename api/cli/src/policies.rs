@@ -23,6 +23,9 @@ pub(crate) struct PolicyFlags {
     /// Whether Pulsar producers' repeated sequence ids are dropped [default: if they have a name]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     deduplication: Option<bool>,
+    /// The linked clusters that get its topics; '' is none
+    #[arg(long, value_name = "CLUSTER,…", value_delimiter = ',')]
+    replicate_to: Option<Vec<String>>,
     /// The pool of bookies, which can change only while there is no topic [default: default]
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
@@ -46,10 +49,13 @@ fn quota(text: &str) -> esker_types::Result<(Resource, Option<u64>)> {
 
 impl PolicyFlags {
     pub async fn create(self, client: &Client, group: Group) -> Result<()> {
-        let Self { inherited, compatibility, auto_create, deduplication, pool, bucket, quota, update } = self;
+        let Self { inherited, compatibility, auto_create, deduplication, replicate_to, pool, bucket, quota, update } =
+            self;
+        let replicate_to = replicate_to.map(|names| names.into_iter().filter(|name| !name.is_empty()).collect());
         let bucket = bucket.map(|url| if url == DEFAULT || url.ends_with('/') { url } else { url + "/" });
         let (inherited, quotas) = (inherited.into(), quota.into_iter().collect());
-        let given = Policies { inherited, compatibility, auto_create, deduplication, pool, bucket, quotas };
+        let given =
+            Policies { inherited, compatibility, auto_create, deduplication, replicate_to, pool, bucket, quotas };
         match client.policies(group.clone()).await {
             Err(error) if error.code == ErrorCode::NotFound => {
                 client.set_policies(group.clone(), given).await?;
@@ -88,6 +94,9 @@ pub(crate) fn described(heading: (&str, String), own: &Policies, tenant: &Polici
         ("Pool", or_default(&policies.pool)),
         ("Bucket", or_default(&policies.bucket)),
     ];
+    lines.extend(
+        policies.replicate_to.filter(|to| !to.is_empty()).map(|to| ("Replicated to", printable(&to.join(", ")))),
+    );
     for (label, quotas) in [("Quota", &own.quotas), ("Tenant's quota", &tenant.quotas)] {
         let line = |(resource, most): (&Resource, &Option<u64>)| {
             Some((label, format!("{resource}: {}", resource.quota_text((*most)?))))

@@ -1,6 +1,6 @@
 use anyhow::{Result, bail};
 use esker_client::Client;
-use esker_client::wire::{FileList, TopicDescription};
+use esker_client::wire::{FileList, HomeRequest, TopicDescription};
 use esker_types::tenancy::Inherited;
 use esker_types::{ColumnPolicy, ConfigChange, ErrorCode, Keep, Namespace, TopicConfig, TopicInfo, TopicName};
 
@@ -58,6 +58,18 @@ enum Action {
         #[arg(long)]
         key: String,
     },
+    /// Print, or move, the one cluster that takes the writes of a replicated topic with key versions
+    #[command(after_help = "Example:\n  esker topic home accounts --move-to west")]
+    Home {
+        #[command(flatten)]
+        named: Named,
+        /// Ask this of the present home. The new one takes writes once it has every record
+        #[arg(long, value_name = "CLUSTER")]
+        move_to: Option<String>,
+        /// If the present home is lost: ask this of the new one, which then refuses what the old has not sent
+        #[arg(long, requires = "move_to")]
+        force: bool,
+    },
     /// Delete a topic with all its records and files, for good
     #[command(after_help = "Example:\n  esker topic delete orders")]
     Delete(Named),
@@ -103,6 +115,10 @@ impl Topic {
                     Form::Text => list.files.iter().try_for_each(|file| say(&file.url)),
                     Form::Json => say(serde_json::to_string_pretty(&FileList::from(list))?),
                 }
+            }
+            Action::Home { named, move_to: None, .. } => say(client.home(&named.topic).await?),
+            Action::Home { named, move_to: Some(cluster), force } => {
+                say(client.move_home(&named.topic, &HomeRequest { cluster, force }).await?)
             }
             Action::Offload(Named { topic }) => {
                 let progress = Progress::Waiting.start("Offloading");

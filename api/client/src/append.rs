@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
+use esker_types::transaction::TransactionId;
 use esker_types::{Appended, Batch, Error, IdempotencyKey, Producer, ProducerName, Result, TopicName, envelope};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
@@ -29,13 +30,25 @@ impl Client {
 
     /// As [`Client::append`], for a body from [`encode_arrow`].
     pub async fn append_encoded(&self, topic: &TopicName, body: Bytes, options: &AppendOptions) -> Result<Appended> {
-        let AppendOptions { producer, idempotency_key } = options;
+        self.append_in(None, topic, body, options).await
+    }
+
+    pub(crate) async fn append_in(
+        &self,
+        transaction: Option<TransactionId>,
+        topic: &TopicName,
+        body: Bytes,
+        AppendOptions { producer, idempotency_key }: &AppendOptions,
+    ) -> Result<Appended> {
         let effect =
             if producer.is_some() || idempotency_key.is_some() { Effect::Idempotent } else { Effect::OncePerRequest };
         let path = format!("/v1/topics/{topic}/records");
         let answer = self.call::<AppendAnswer>(effect, Method::POST, &path, |mut request| {
             if let Some(Producer { name, sequence }) = producer {
                 request = request.query(&[("producer", name.as_str()), ("sequence", &sequence.to_string())]);
+            }
+            if let Some(id) = transaction {
+                request = request.query(&[("transaction", id.to_string())]);
             }
             if let Some(key) = idempotency_key {
                 request = request.header(IDEMPOTENCY_KEY_HEADER, key.as_str());

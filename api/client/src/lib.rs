@@ -1,4 +1,4 @@
-//! The Rust client for Esker: producers, consumers, reads that resume, SQL and administration.
+//! The Rust client for Esker: producers, consumers, transactions, reads that resume, SQL and administration.
 //!
 //! [`Client`] is the entry point, and `examples/queue.rs` shows a [`Producer`] and a [`Consumer`] at work. [`wire`]
 //! holds the JSON bodies that the client shares with the server, and [`types`] the vocabulary.
@@ -9,6 +9,7 @@ mod appender;
 mod cluster;
 mod consumer;
 mod decode;
+mod links;
 mod producer;
 mod read;
 mod replay;
@@ -17,6 +18,7 @@ mod sql;
 mod subscription;
 mod tenancy;
 mod topics;
+mod transaction;
 mod transport;
 mod watchdog;
 pub mod wire;
@@ -30,4 +32,5 @@ pub use producer::{PendingRecord, Producer, ProducerOptions, Stored};
 pub use read::ReadOptions;
 pub use sql::SqlFormat;
 pub use subscription::Subscription;
+pub use transaction::Transaction;
 pub use transport::Client;

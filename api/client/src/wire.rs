@@ -6,6 +6,7 @@ mod access;
 mod append;
 mod cluster;
 mod error;
+mod link;
 mod object;
 mod quota;
 mod scalars;
@@ -15,12 +16,14 @@ mod sql;
 mod subscription;
 mod tenancy;
 mod topic;
+mod transaction;
 mod usage;
 
 pub use access::{Role, RoleList};
 pub use append::{AppendAnswer, NextSequence, RecordPlace};
 pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use link::{HomeAnswer, HomeRequest, LinkDescription, LinkList, LinkSettings};
 pub use object::Object;
 pub use quota::{BacklogPolicy, QuotaSettings};
 pub use scalars::{DurationField, PositionField, SizeField};
@@ -35,6 +38,7 @@ pub use subscription::{
 };
 pub use tenancy::{NamespaceDescription, PolicySettings, TenantDescription, TenantList};
 pub use topic::{EraseAnswer, FileEntry, FileList, TopicDescription, TopicList};
+pub use transaction::{BeginRequest, CommittedRecords, TransactionDescription};
 pub use usage::{TenantUsage, UsageFigures};
 
 /// The media types of requests and answers.

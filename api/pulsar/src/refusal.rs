@@ -21,10 +21,6 @@ impl Refusal {
         Self::new(ServerError::NotAllowed, message)
     }
 
-    pub fn no_transactions() -> Self {
-        Self::not_allowed("Esker does not take Pulsar's transactions")
-    }
-
     pub fn of(self, request: u64) -> Failure {
         Failure { request, error: self.error as i32, message: self.message }
     }
@@ -36,10 +32,13 @@ impl Refusal {
 }
 
 impl From<Error> for Refusal {
-    fn from(Error { code, message, .. }: Error) -> Self {
+    fn from(Error { code, message, details }: Error) -> Self {
         let error = match code {
             ErrorCode::Unauthenticated => ServerError::Authentication,
             ErrorCode::Forbidden => ServerError::Authorization,
+            ErrorCode::NotFound if details.contains_key("transaction") => ServerError::TransactionNotFound,
+            ErrorCode::TransactionEnded => ServerError::InvalidTransactionStatus,
+            ErrorCode::TransactionConflict => ServerError::TransactionConflict,
             ErrorCode::NotFound => ServerError::TopicNotFound,
             ErrorCode::ConsumerConflict => ServerError::ConsumerBusy,
             ErrorCode::SchemaIncompatible => ServerError::IncompatibleSchema,

@@ -5,6 +5,8 @@ mod failover;
 mod findings;
 mod growth;
 mod isolation;
+mod link;
+mod load;
 mod neighbours;
 mod peers;
 mod phases;
@@ -15,6 +17,7 @@ mod records;
 mod report;
 mod scale;
 mod tiers;
+mod transactions;
 mod values;
 mod workers;
 
@@ -150,6 +153,10 @@ enum Suite {
     Scale(scale::ScaleArgs),
     /// Measure offload, replay from the bucket, and seeks into it
     Tiers(tiers::TiersArgs),
+    /// Compare transactions of 1,000 records with plain appends
+    Transactions(load::LoadArgs),
+    /// Compare replication over a round trip of 100 ms with local appends
+    Link(load::LoadArgs),
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -218,6 +225,12 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
             args.output.show(&report, report.table())
         } else if let Some(Suite::Tiers(own)) = &args.suite {
             let report = tiers::measure(own, directory.path()).await?;
+            args.output.show(&report, report.table())
+        } else if let Some(Suite::Transactions(own)) = &args.suite {
+            let report = transactions::measure(own, directory.path()).await?;
+            args.output.show(&report, report.table())
+        } else if let Some(Suite::Link(own)) = &args.suite {
+            let report = link::measure(own, directory.path()).await?;
             args.output.show(&report, report.table())
         } else if args.failover {
             let report = failover::measure(&args, directory.path()).await?;

@@ -51,7 +51,9 @@ pub fn properties(kind: FileKind) -> WriterProperties {
         .set_bloom_filter_for_dictionary_encoded_chunks(true)
         .set_column_bloom_filter_max_ndv(envelope::KEY.into(), ROW_GROUP_ROWS as u64)
         .set_column_bloom_filter_fpp(envelope::KEY.into(), 0.01);
-    for rising in [envelope::OFFSET, envelope::PUBLISH_TIME, envelope::EVENT_TIME, envelope::SEQUENCE] {
+    for rising in
+        [envelope::OFFSET, envelope::PUBLISH_TIME, envelope::EVENT_TIME, envelope::SEQUENCE, envelope::ORIGIN_OFFSET]
+    {
         properties = properties
             .set_column_dictionary_enabled(rising.into(), false)
             .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);

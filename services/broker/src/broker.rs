@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use esker_cold::query::Tables;
 use esker_types::access::{Grant, Right};
+use esker_types::transaction::TransactionId;
 use esker_types::usage::{Resource, Usage};
 use esker_types::writer::WriterStep;
 use esker_types::{
@@ -42,6 +43,8 @@ pub struct Append {
     pub idempotency_key: Option<IdempotencyKey>,
     /// For a writer that is attached to the topic.
     pub step: Option<WriterStep>,
+    /// The records wait for its commit, and get their offsets then.
+    pub transaction: Option<TransactionId>,
 }
 
 /// Resolves when the records are durable. They are stored whether or not it is awaited.
@@ -105,13 +108,16 @@ impl Broker {
     }
 
     async fn place(&self, topic: &TopicName, append: Append) -> Result<PendingAppend> {
+        if let Some(transaction) = append.transaction {
+            return Box::pin(self.stage(transaction, topic, append)).await;
+        }
         for attempt in 0..ATTEMPTS {
             if self.known_parents.contains(topic)
                 && let Some(appended) = Box::pin(self.append_to_family(topic, &append)).await?
             {
                 return Ok(std::future::ready(Ok(appended)).boxed());
             }
-            match self.router.submit(topic, append.clone()).await {
+            match self.router.submit(topic, append.clone(), None).await {
                 Err(error) if is_partitioned(&error) => self.known_parents.insert(topic),
                 pending => return pending,
             }

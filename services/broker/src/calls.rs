@@ -1,5 +1,6 @@
 //! Everything that is asked of a shard, as values, so that the router can take each to the shard's owner.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,9 +9,11 @@ use esker_cold::iceberg::LoadedTable;
 use esker_cold::keys::KeyQuery;
 use esker_rpc::Service;
 use esker_subscription::Visitor;
+use esker_types::link::LinkLag;
 use esker_types::schema::{SchemaDefinition, SchemaSummary};
 use esker_types::subscription::{ConsumerName, Scope, Skip, Stamp, SubscriptionChange, SubscriptionRef};
 use esker_types::tenancy::Group;
+use esker_types::transaction::{TransactionId, TransactionInfo};
 use esker_types::usage::Usage;
 use esker_types::writer::{Attachment, Writer};
 use esker_types::{
@@ -21,15 +24,17 @@ use futures::TryFutureExt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::links::Stretch;
 use crate::quotas::Holdings;
 use crate::router::Router;
 use crate::shard::{
-    Admission, ColdSnapshot, Fetched, HomeStep, KeyFetched, PartStored, Recognition, Registered, Registration, Report,
-    Resolved, Route, Settlement, Shard, Take, Taken,
+    Admission, Claim, ColdSnapshot, Enlistment, Fetched, HomeChange, HomeStep, Joining, KeyFetched, PartStored,
+    Recognition, Registered, Registration, Report, Resolved, Route, Settlement, Shard, Take, Taken, Verdict,
 };
 use crate::state::partition_rows::{Membership, Revision};
 use crate::state::rows::{TopicHead, TopicRef};
 use crate::state::subscription_rows::{Definition, Member};
+use crate::state::transaction_rows::Participant;
 
 pub(crate) trait ShardCall: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// Its method on the wire; see `esker_rpc::Method` before changing a call or its reply.
@@ -112,6 +117,26 @@ shard_calls! {
     // Readers between two connections.
     125 REPEATABLE Park { name: TopicName, reader: u128, offset: Offset } -> () = |shard| shard.park(name, *reader, *offset);
     126 REPEATABLE Unpark { name: TopicName, reader: u128 } -> Option<Offset> = |shard| shard.unpark(name, *reader);
+
+    // Transactions. One that is begun twice times out.
+    140 REPEATABLE Begin { slot: Slot, owner: Option<String>, timeout: Duration } -> TransactionInfo
+        = |shard| shard.begin(*slot, owner.as_deref(), *timeout);
+    141 REPEATABLE Join { id: TransactionId, caller: Option<String>, joining: Joining } -> (Enlistment, Option<u32>)
+        = |shard| shard.join(*id, caller.as_deref(), joining);
+    142 REPEATABLE Conclude { id: TransactionId, caller: Option<String>, verdict: Option<Verdict> } -> TransactionInfo
+        = |shard| shard.conclude(*id, caller.as_deref(), *verdict);
+    143 REPEATABLE EndPart { id: TransactionId, participant: Participant, commits: bool } -> Option<Range<Offset>>
+        = |shard| shard.end_part(*id, participant, *commits);
+    144 REPEATABLE ClaimRecords { name: TopicName, member: Member, enlistment: Enlistment, claim: Claim } -> ()
+        = |shard| shard.claim(name, member, *enlistment, claim);
+
+    // Links.
+    150 REPEATABLE TakeStretch { name: TopicName, origin: String, stretch: Stretch, records: Batch } -> Offset
+        = |shard| shard.take_stretch(name, origin, stretch, records);
+    151 REPEATABLE PassOver { name: TopicName, member: Member, id: u64, runs: Vec<Range<Offset>> } -> ()
+        = |shard| shard.pass_over(name, member, *id, runs);
+    152 REPEATABLE ChangeHome { name: TopicName, change: HomeChange } -> String = |shard| shard.change_home(name, change);
+    153 REPEATABLE LinkLags { serial: u64 } -> (BTreeMap<String, LinkLag>, Slot) = |shard| shard.link_lags(*serial);
 
     // Tenants.
     130 REPEATABLE ListOccupied { serial: u64 } -> (Vec<Namespace>, Slot)

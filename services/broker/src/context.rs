@@ -11,6 +11,7 @@ use crate::Settings;
 use crate::checkpoint::Checkpoints;
 use crate::cluster::RecentTraffic;
 use crate::cursor::Compactions;
+use crate::links::Couriers;
 use crate::metrics::Metrics;
 use crate::quotas::Meters;
 use crate::roster::Roster;
@@ -31,6 +32,7 @@ pub(crate) struct Context {
     pub cold_reader: ColdReader,
     pub checkpoints: Checkpoints,
     pub compactions: Compactions,
+    pub couriers: Couriers,
     pub metrics: Metrics,
     pub recent: RecentTraffic,
     pub meters: Meters,

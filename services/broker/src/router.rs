@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use crate::calls::ShardCall;
 use crate::context::Context;
 use crate::roster::Roster;
-use crate::shard::{PreparedAppend, Shard, is_moving, is_unvalidated, moving};
+use crate::shard::{Enlistment, PreparedAppend, Shard, is_moving, is_unvalidated, moving};
 use crate::{Append, PendingAppend};
 
 /// How often to ask again an owner that is still opening the shard; a change of owner is noticed at once.
@@ -45,7 +45,7 @@ impl<C: ShardCall> Method for Forwarded<C> {
 
 /// Accepted once it has its place in the topic, and answered once it is durable.
 #[derive(Serialize, Deserialize)]
-struct ForwardedAppend(TopicName, Append);
+struct ForwardedAppend(TopicName, Append, Option<Enlistment>);
 
 impl Method for ForwardedAppend {
     const ID: u16 = 11;
@@ -134,10 +134,15 @@ impl Router {
     }
 
     /// Returns once the append has its place in the topic.
-    pub(crate) async fn submit(&self, name: &TopicName, append: Append) -> Result<PendingAppend> {
-        let forwarded = &ForwardedAppend(name.clone(), append);
+    pub(crate) async fn submit(
+        &self,
+        name: &TopicName,
+        append: Append,
+        enlistment: Option<Enlistment>,
+    ) -> Result<PendingAppend> {
+        let forwarded = &ForwardedAppend(name.clone(), append, enlistment);
         let attempt = |peer: Option<Arc<Peer>>| async move {
-            let Some(peer) = peer else { return self.submit_here(name, forwarded.1.clone()).await };
+            let Some(peer) = peer else { return self.submit_here(name, forwarded.1.clone(), enlistment).await };
             let mut call = peer.call(forwarded);
             let accepted = call.accepted().await;
             let outcome = call.reply().map(|reply| reply.map_err(|error| unanswered(error, false))?);
@@ -146,8 +151,16 @@ impl Router {
         self.route(self.slot(name), attempt).await
     }
 
-    async fn submit_here(&self, name: &TopicName, append: Append) -> Result<PendingAppend> {
+    async fn submit_here(
+        &self,
+        name: &TopicName,
+        append: Append,
+        enlistment: Option<Enlistment>,
+    ) -> Result<PendingAppend> {
         let shard = self.local(self.slot(name)).await?;
+        if let Some(enlistment) = enlistment {
+            return Ok(Box::pin(shard.stage(self, name, append, enlistment)).await?.durable().boxed());
+        }
         let mut prepared = PreparedAppend::new(append)?;
         loop {
             match shard.append(name, &prepared).await {
@@ -206,10 +219,10 @@ impl Router {
     /// A forwarded request is never forwarded again: its sender waits for the new owner instead.
     pub(crate) fn serve_appends(&self, service: &mut Service) {
         let router = self.clone();
-        service.handle(move |ForwardedAppend(name, append), acceptance| {
+        service.handle(move |ForwardedAppend(name, append, enlistment), acceptance| {
             let router = router.clone();
             async move {
-                let pending = router.submit_here(&name, append).await?;
+                let pending = router.submit_here(&name, append, enlistment).await?;
                 acceptance.accept();
                 pending.await
             }

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use esker_types::Timestamp;
 use esker_types::limits::{self, GIB, MIB};
+use esker_types::tenancy::DEFAULT;
 
 /// The source of publish times and deadlines. It may step back.
 pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Settings {
+    /// What other clusters call this one.
+    pub cluster: String,
     pub segment_size: u64,
     pub segment_age: Duration,
     pub memory: u64,
@@ -32,6 +35,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            cluster: DEFAULT.to_owned(),
             segment_size: 64 * MIB as u64,
             segment_age: Duration::from_secs(60),
             memory: 512 * MIB as u64,

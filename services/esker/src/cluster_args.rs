@@ -10,6 +10,7 @@ use esker_metadata::{EtcdAccess, EtcdStore, MetadataStore, SHARDS_CREATED_AT_ONC
 use esker_replication::Quorum;
 use esker_tls::{Tls, TlsFiles};
 use esker_types::Role;
+use esker_types::link::check_cluster_name;
 use esker_types::tenancy::check_pool_name;
 
 use crate::security_args::{bind, key_pair};
@@ -39,9 +40,9 @@ pub struct ClusterArgs {
     #[arg(long, env = "ESKER_ETCD_CREDENTIALS_FILE", value_name = "FILE")]
     etcd_credentials_file: Option<PathBuf>,
 
-    /// Keeps clusters that share one etcd apart
-    #[arg(long, env = "ESKER_CLUSTER", value_name = "NAME", default_value = "default")]
-    cluster: String,
+    /// What linked clusters call this one. It also keeps clusters that share one etcd apart
+    #[arg(long, env = "ESKER_CLUSTER", value_name = "NAME", default_value = "default", value_parser = cluster_name)]
+    pub cluster: String,
 
     /// For a new cluster: how many bookies get each record
     #[arg(long, env = "ESKER_WRITE_QUORUM", value_name = "N", default_value = "3")]
@@ -106,6 +107,10 @@ pub struct MemberArgs {
     /// For a new cluster: how many shards it starts with, and so how many brokers it can keep busy
     #[arg(long, env = "ESKER_SHARDS", value_name = "N", default_value = "8", value_parser = clap::value_parser!(u16).range(1..=i64::from(SHARDS_CREATED_AT_ONCE)))]
     shards: u16,
+}
+
+fn cluster_name(text: &str) -> esker_types::Result<String> {
+    check_cluster_name(text).map(|()| text.to_owned())
 }
 
 fn pool_name(text: &str) -> esker_types::Result<String> {

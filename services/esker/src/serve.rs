@@ -148,6 +148,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         config: _,
     } = arguments;
     let settings = Settings {
+        cluster: cluster.cluster.clone(),
         segment_size,
         segment_age,
         merge_after,

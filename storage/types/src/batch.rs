@@ -60,6 +60,11 @@ impl Batch {
         self.may_be_conditional && self.iter().any(|stored| stored.record.expected_version.is_some())
     }
 
+    /// The one that [`Batch::stamped`] was given.
+    pub fn producer(&self) -> Option<&Producer> {
+        self.producer.as_ref()
+    }
+
     pub fn body(&self) -> &Bytes {
         &self.body
     }

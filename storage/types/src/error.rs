@@ -42,10 +42,14 @@ pub enum ErrorCode {
     /// A tenant or a namespace cannot be deleted while it holds anything.
     NotEmpty,
     Unauthenticated,
+    /// A key or an acknowledgement is another transaction's, or has been overtaken. This one is to be aborted.
+    TransactionConflict,
+    /// The transaction has been committed or aborted, or has timed out.
+    TransactionEnded,
 }
 
 impl ErrorCode {
-    const NAMES: [(Self, &'static str); 19] = [
+    const NAMES: [(Self, &'static str); 21] = [
         (Self::InvalidRequest, "invalid_request"),
         (Self::NotFound, "not_found"),
         (Self::SequenceGap, "sequence_gap"),
@@ -65,6 +69,8 @@ impl ErrorCode {
         (Self::Forbidden, "forbidden"),
         (Self::NotEmpty, "not_empty"),
         (Self::Unauthenticated, "unauthenticated"),
+        (Self::TransactionConflict, "transaction_conflict"),
+        (Self::TransactionEnded, "transaction_ended"),
     ];
 
     pub fn name(self) -> &'static str {

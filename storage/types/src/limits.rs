@@ -64,6 +64,25 @@ pub const VERSIONED_APPEND_RECORDS: usize = 10_000;
 /// Records in one ack, nack or extension: the most that one receive gives. They are logged as one step.
 pub const ACK_RECORDS: usize = PAGE_RECORDS;
 
+/// A transaction's timeout, unless it gives one. Pulsar's and Kafka's default.
+pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The longest timeout. Until then, an abandoned transaction holds its keys and the records that it acknowledged.
+pub const TRANSACTION_LIFE: Duration = Duration::from_secs(3600);
+
+/// Topics, partitions and subscriptions in one transaction. Their list is one row, which each that joins rewrites.
+pub const TRANSACTION_PARTS: usize = 1024;
+
+/// A transaction's records for one topic or partition, and the appends that bring them. Its commit logs them as one.
+pub const TRANSACTION_BYTES: usize = REQUEST_BYTES;
+pub const TRANSACTION_APPENDS: usize = 100_000;
+
+/// Transactions, and their parts, that are open on one shard. Each has a timer in memory.
+pub const OPEN_TRANSACTIONS: usize = 100_000;
+
+/// Links to other clusters. Each reads every replicated record, and holds a window of them in memory.
+pub const LINKS: usize = 32;
+
 /// An ack timeout, an extension or a nack's delay. A longer one is likelier a mistaken unit than a plan.
 pub const SUBSCRIPTION_SPAN: Duration = Duration::from_secs(366 * 24 * 3600);
 

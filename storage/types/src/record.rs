@@ -35,6 +35,7 @@ pub struct Sequence<'a> {
 pub struct Origin<'a> {
     pub cluster: &'a str,
     pub offset: Offset,
+    pub publish_time: Timestamp,
 }
 
 /// A record with what the broker gave it.
@@ -152,6 +153,7 @@ impl<'a> Record<'a> {
         if let Some(origin) = self.origin {
             put_bytes(out, origin.cluster.as_bytes());
             put(out, origin.offset.0);
+            put_signed(out, origin.publish_time.0);
         }
         for bytes in [self.transaction, self.protocol].into_iter().flatten() {
             put_bytes(out, bytes);
@@ -206,7 +208,8 @@ impl<'a> Record<'a> {
             self.schema_version = Some(take(input)?);
         }
         if flags & ORIGIN != 0 {
-            self.origin = Some(Origin { cluster: take_text(input)?, offset: Offset(take(input)?) });
+            let (cluster, offset) = (take_text(input)?, Offset(take(input)?));
+            self.origin = Some(Origin { cluster, offset, publish_time: Timestamp(take_signed(input)?) });
         }
         if flags & TRANSACTION != 0 {
             self.transaction = Some(take_bytes(input)?);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{Grant, Right};
+use crate::link::Link;
 use crate::name::check_part;
 use crate::schema::Compatibility;
 use crate::usage::{Quotas, Resource};
@@ -29,6 +30,9 @@ pub struct Tenancy {
     pub revoked_until_millis: BTreeMap<String, u64>,
     /// The URL of each [`BucketNumber`] from 1 on. None is ever removed, as topics may still have files there.
     pub buckets: Vec<String>,
+    /// By the name of the cluster that each leads to.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub links: BTreeMap<String, Link>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +69,9 @@ pub struct Policies {
     /// Whether a Pulsar producer's message is dropped if its sequence id is not above the last.
     pub deduplication: Option<bool>,
     pub auto_create: Option<bool>,
+    /// The clusters that get its topics. This cluster's own name may be among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicate_to: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     /// For new topics: a URL, or [`DEFAULT`].
@@ -163,6 +170,13 @@ impl Tenancy {
         }
     }
 
+    /// The names of the links over which the namespace is replicated.
+    pub fn links_of(&self, namespace: &Namespace) -> Vec<String> {
+        let mut names = self.policies(namespace).replicate_to.unwrap_or_default();
+        names.retain(|name| self.links.contains_key(name));
+        names
+    }
+
     pub fn pool_of(&self, namespace: &str) -> &str {
         lineage(namespace).iter().rev().find_map(|group| self.own_policies(group).pool.as_deref()).unwrap_or(DEFAULT)
     }
@@ -196,6 +210,7 @@ impl Policies {
             compatibility: self.compatibility.or(tenant.compatibility),
             deduplication: self.deduplication.or(tenant.deduplication),
             auto_create: self.auto_create.or(tenant.auto_create),
+            replicate_to: self.replicate_to.as_ref().or(tenant.replicate_to.as_ref()).cloned(),
             pool: self.pool.as_ref().or(tenant.pool.as_ref()).cloned(),
             bucket: self.bucket.as_ref().or(tenant.bucket.as_ref()).cloned(),
             quotas: self.quotas.clone(),

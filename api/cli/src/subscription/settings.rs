@@ -44,6 +44,9 @@ pub(super) struct Settings {
     /// For a namespace's subscription: every topic whose whole name matches, now or later
     #[arg(long, value_name = "REGEX")]
     pattern: Option<String>,
+    /// Give its position to the clusters that get its topics
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    replicated: Option<bool>,
 }
 
 /// The settings that can be switched off.
@@ -102,6 +105,7 @@ impl Settings {
             filter: switch(self.filter, unset.contains(&Optional::Filter))?,
             selection,
             keeps_bundles: None,
+            is_replicated: self.replicated,
         })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use esker_types::subscription::{Nack, check_span};
+use esker_types::transaction::TransactionId;
 use esker_types::{Offset, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -35,6 +36,21 @@ impl Consumer {
                 self.post("ack", &ids, AckRequest { ack_ids: Some(texts(&ids)), ..AckRequest::default() }).await?;
             ids.iter().for_each(AckId::settle);
             Ok(stale)
+        }
+        .boxed()
+    }
+
+    pub(crate) fn ack_in(
+        &self,
+        transaction: TransactionId,
+        records: impl IntoIterator<Item: AsRef<AckId>>,
+    ) -> BoxFuture<'_, Result<()>> {
+        let ids = ids_of(records);
+        async move {
+            let request = AckRequest { ack_ids: Some(texts(&ids)), ..AckRequest::default() };
+            self.post(&format!("ack?transaction={transaction}"), &ids, request).await?;
+            ids.iter().for_each(AckId::settle);
+            Ok(())
         }
         .boxed()
     }

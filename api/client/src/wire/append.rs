@@ -5,7 +5,8 @@ use utoipa::ToSchema;
 /// Sent once every record of the request is durable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AppendAnswer {
-    /// The offset of the request's first record; null on a partitioned topic, or for a duplicate too old to be placed.
+    /// The offset of the request's first record; null on a partitioned topic, in a transaction, or for a duplicate too
+    /// old to be placed.
     pub first_offset: Option<u64>,
     /// The records in the request, duplicates included.
     pub count: u64,
@@ -23,7 +24,7 @@ pub struct AppendAnswer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct RecordPlace {
     pub partition: u32,
-    /// Null for a duplicate too old to be placed.
+    /// Null in a transaction, or for a duplicate too old to be placed.
     pub offset: Option<u64>,
 }
 

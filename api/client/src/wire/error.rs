@@ -38,6 +38,8 @@ pub fn http_status(code: ErrorCode) -> u16 {
         | ErrorCode::ConsumerConflict
         | ErrorCode::SchemaIncompatible
         | ErrorCode::NotEmpty
+        | ErrorCode::TransactionConflict
+        | ErrorCode::TransactionEnded
         | ErrorCode::VersionConflict => 409,
         ErrorCode::TooLarge => 413,
         ErrorCode::UnsupportedMediaType => 415,

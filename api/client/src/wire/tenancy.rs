@@ -68,6 +68,9 @@ pub struct PolicySettings {
     /// Whether a Pulsar producer's repeated sequence ids are dropped. By default they are, if it has a name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deduplication: Option<bool>,
+    /// The linked clusters that get its topics. An empty list is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicate_to: Option<Vec<String>>,
     /// The pool of bookies. It can change only while there is no topic. For an admin of the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
@@ -82,7 +85,9 @@ pub struct PolicySettings {
 }
 
 impl From<Policies> for PolicySettings {
-    fn from(Policies { inherited, compatibility, deduplication, auto_create, pool, bucket, quotas }: Policies) -> Self {
+    fn from(
+        Policies { inherited, compatibility, deduplication, auto_create, replicate_to, pool, bucket, quotas }: Policies,
+    ) -> Self {
         let TopicSettings { retention, ttl, columns, validate, layout, .. } =
             inherited.under(&TopicConfig::default()).into();
         let compatibility = compatibility.map(|rule| rule.to_string());
@@ -96,6 +101,7 @@ impl From<Policies> for PolicySettings {
             compatibility,
             auto_create,
             deduplication,
+            replicate_to,
             pool,
             bucket,
             quotas,
@@ -108,13 +114,32 @@ impl TryFrom<PolicySettings> for Policies {
 
     fn try_from(given: PolicySettings) -> Result<Self> {
         let PolicySettings {
-            retention, ttl, columns, validate, layout, auto_create, deduplication, pool, bucket, ..
+            retention,
+            ttl,
+            columns,
+            validate,
+            layout,
+            auto_create,
+            deduplication,
+            replicate_to,
+            pool,
+            bucket,
+            ..
         } = given;
         let config = TopicSettings { retention, ttl, columns, validate, layout, ..TopicSettings::default() }.into();
         let config = ConfigChange::Replace(config).applied_to(&TopicConfig::default())?;
         let compatibility = given.compatibility.map(|rule| rule.parse()).transpose()?;
         let quotas = given.quotas.into_iter().map(quota).collect::<Result<_>>()?;
-        Ok(Self { inherited: Inherited::of(&config), compatibility, deduplication, auto_create, pool, bucket, quotas })
+        Ok(Self {
+            inherited: Inherited::of(&config),
+            compatibility,
+            deduplication,
+            auto_create,
+            replicate_to,
+            pool,
+            bucket,
+            quotas,
+        })
     }
 }
 

@@ -7,7 +7,6 @@ use esker_types::{Batch, BatchBuilder, Error, Result, envelope, limits};
 
 use super::arrow_frames::Frames;
 use super::by_size;
-use crate::encode::arrow::read_schema;
 use crate::failure::{over_limit, quoted};
 use crate::request::Share;
 
@@ -25,7 +24,7 @@ impl ArrowBody {
 
     pub async fn decode(self, share: &mut Share) -> Result<Batch> {
         let Self(frames) = self;
-        let known = read_schema();
+        let known = envelope::read_schema();
         let is_known = |name: &str| name == envelope::EXPECTED_VERSION || known.column_with_name(name).is_some();
         if let Some(field) = frames.schema.fields().iter().find(|field| !is_known(field.name())) {
             let name = quoted(field.name());

@@ -1,6 +1,6 @@
 //! Columns as an Arrow IPC stream, without copying the large buffers.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow::array::{Int32Array, RecordBatch};
 use arrow::buffer::Buffer;
@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamEncoder;
 use bytes::Bytes;
+use esker_types::envelope::read_schema;
 use esker_types::{Batch, Error, Result, envelope, limits};
 
 /// Begins every message of a stream.
@@ -31,16 +32,6 @@ impl ArrowWriter {
     pub fn finish(self) -> Result<Vec<Bytes>> {
         self.0.finish().map(chunks).map_err(unencodable)
     }
-}
-
-/// The envelope, and `_deliver_at`.
-pub(crate) fn read_schema() -> SchemaRef {
-    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
-        let (shown, mut fields) = (envelope::schema(), envelope::full_schema().fields().to_vec());
-        fields.retain(|field| shown.index_of(field.name()).is_ok() || field.name() == envelope::DELIVER_AT);
-        Arc::new(Schema::new(fields))
-    });
-    SCHEMA.clone()
 }
 
 /// The columns of a read: [`read_schema`] and, on a partitioned topic, the partition.

@@ -10,7 +10,7 @@ use esker_types::subscription::{Delivered, Stamp};
 use esker_types::{Result, envelope};
 use utoipa::ToSchema;
 
-use super::arrow::{read_schema, unencodable};
+use super::arrow::unencodable;
 use super::records::{RecordSchema, RecordWriter, likely_bytes};
 use super::{put_json, put_number};
 
@@ -76,13 +76,15 @@ pub(crate) fn schema() -> SchemaRef {
             Field::new(DELIVERY, DataType::Int64, false),
             Field::new(ACK_ID, DataType::Utf8, false),
         ];
-        Arc::new(Schema::new(read_schema().fields().iter().cloned().chain(added.map(Arc::new)).collect::<Vec<_>>()))
+        Arc::new(Schema::new(
+            envelope::read_schema().fields().iter().cloned().chain(added.map(Arc::new)).collect::<Vec<_>>(),
+        ))
     });
     SCHEMA.clone()
 }
 
 pub(crate) fn columns(part: &Delivered) -> Result<RecordBatch> {
-    let (_, mut arrays, rows) = envelope::to_arrow(&part.batch, &read_schema())?.into_parts();
+    let (_, mut arrays, rows) = envelope::to_arrow(&part.batch, &envelope::read_schema())?.into_parts();
     let issuer = part.issuer.to_string();
     let mut ack_ids = Vec::with_capacity(rows * (issuer.len() + 20));
     let bounds = OffsetBuffer::from_lengths(part.stamps.iter().map(|stamp| {

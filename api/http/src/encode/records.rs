@@ -41,10 +41,23 @@ pub(crate) struct RecordSchema {
     /// No subscription delivers the record before this time.
     #[schema(format = DateTime)]
     deliver_at: Option<String>,
+    /// Only on a record that was replicated from another cluster.
+    origin: Option<OriginSchema>,
     value: Option<serde_json::Value>,
     value_text: Option<String>,
     value_base64: Option<String>,
     tombstone: Option<bool>,
+}
+
+/// Where a record was first written, with its offset and publish time there.
+#[derive(ToSchema)]
+#[schema(as = Origin)]
+#[expect(dead_code, reason = "describes for OpenAPI what `RecordWriter` writes")]
+struct OriginSchema {
+    cluster: String,
+    offset: u64,
+    #[schema(format = DateTime)]
+    publish_time: String,
 }
 
 /// Neighbouring records mostly share their times, and formatting one is slow.
@@ -65,6 +78,7 @@ pub(crate) struct RecordWriter {
     publish_time: LastTime,
     event_time: LastTime,
     deliver_at: LastTime,
+    origin_time: LastTime,
 }
 
 impl RecordWriter {
@@ -74,6 +88,7 @@ impl RecordWriter {
             publish_time: LastTime::default(),
             event_time: LastTime::default(),
             deliver_at: LastTime::default(),
+            origin_time: LastTime::default(),
         }
     }
 
@@ -152,6 +167,15 @@ impl RecordWriter {
             out.extend_from_slice(b",\"deliver_at\":\"");
             out.extend_from_slice(self.deliver_at.text(time, |time| time.to_string()));
             out.push(b'"');
+        }
+        if let Some(origin) = record.origin {
+            out.extend_from_slice(b",\"origin\":{\"cluster\":");
+            put_json(out, origin.cluster);
+            out.extend_from_slice(b",\"offset\":");
+            put_number(out, origin.offset.0);
+            out.extend_from_slice(b",\"publish_time\":\"");
+            out.extend_from_slice(self.origin_time.text(origin.publish_time, Timestamp::to_millis_string));
+            out.extend_from_slice(b"\"}");
         }
         match record.value {
             None => out.extend_from_slice(b",\"tombstone\":true"),

@@ -41,6 +41,8 @@ pub(super) struct AppendParams {
     producer: Option<String>,
     /// The number of the request's first record, counted from 0 per producer and topic.
     sequence: Option<u64>,
+    /// The records wait for this transaction's commit, and get their offsets then.
+    transaction: Option<String>,
 }
 
 enum Format {
@@ -148,7 +150,7 @@ impl Format {
     responses(
         (status = 200, description = "The records are durable", body = AppendAnswer),
         (status = 408, description = "The body stalled"),
-        (status = 409, description = "A key has another version, the sequence jumps ahead, or the idempotency key is taken"),
+        (status = 409, description = "A key has another version, the sequence jumps ahead, the idempotency key is taken, or the transaction has ended"),
         (status = 413, description = "A record or the request is too large"),
         (status = 415, description = "The Content-Type or Content-Encoding is not supported"),
         (status = 429, description = "A quota is reached, or too much is in flight; nothing was stored"),
@@ -164,6 +166,7 @@ pub(super) async fn append(
 ) -> Answer<Json<AppendAnswer>> {
     let producer = decode::producer(params.producer.as_deref(), params.sequence)?;
     let idempotency_key = single_header(&headers, IDEMPOTENCY_KEY_HEADER)?.map(str::parse).transpose()?;
+    let transaction = params.transaction.as_deref().map(str::parse).transpose()?;
     let format = Format::choose(media::content_type(&headers)?.as_deref(), params)?;
     let (what, limit) = match format {
         Format::Value { .. } => ("the record", limits::RECORD_BYTES),
@@ -176,7 +179,12 @@ pub(super) async fn append(
     let broker = server.broker.clone();
     let appended = server.detach(async move {
         let (batch, named_in_body) = format.decode(body, &mut share).await?;
-        broker.append(&topic, Append { batch, producer: producer.or(named_in_body), idempotency_key, step: None }).await
+        broker
+            .append(
+                &topic,
+                Append { batch, producer: producer.or(named_in_body), idempotency_key, step: None, transaction },
+            )
+            .await
     });
     Ok(Json(appended.await?.into()))
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod console;
 mod iceberg;
 mod keys;
+mod links;
 mod openapi;
 mod page;
 mod read;
@@ -16,6 +17,7 @@ mod sql;
 mod subscriptions;
 mod tenancy;
 mod topics;
+mod transactions;
 
 use std::convert::Infallible;
 use std::io;
@@ -85,7 +87,15 @@ pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> i
         .routes(routes!(websocket::routes::websocket))
         .routes(routes!(websocket::routes::websocket_of_namespace))
         .merge(subscriptions::router())
+        .routes(routes!(transactions::begin))
+        .routes(routes!(transactions::describe_transaction))
+        .routes(routes!(transactions::commit))
+        .routes(routes!(transactions::abort))
         .routes(routes!(sql::query))
+        .routes(routes!(links::list_links))
+        .routes(routes!(links::put_link, links::patch_link, links::describe_link, links::delete_link))
+        .routes(routes!(links::home, links::move_home))
+        .routes(routes!(links::receive_shipment))
         .routes(routes!(cluster::describe_cluster))
         .routes(routes!(cluster::traffic))
         .routes(routes!(cluster::drain, cluster::undrain))

@@ -15,8 +15,9 @@ use tokio::time::sleep;
 use tokio_tungstenite::tungstenite;
 use tokio_util::task::TaskTracker;
 
-use super::frames::{self, Done, Id, Request};
+use super::frames::{self, Done, Label, Request};
 use super::outbound::Reply;
+use super::transactions::Spoiled;
 use crate::decode::arrow::ArrowBody;
 use crate::decode::by_size;
 use crate::decode::settlement::Settlement;
@@ -46,6 +47,7 @@ pub(super) struct Settler {
 
 impl Inbound<'_> {
     pub async fn run(self, mut frames: SplitStream<WebSocket>, replies: mpsc::Sender<Reply>) {
+        let spoiled = Spoiled::default();
         // The answer's place is taken first, so that no append starts without one.
         while let Ok(place) = replies.reserve().await {
             let frame = tokio::select! {
@@ -56,29 +58,31 @@ impl Inbound<'_> {
                 frame = frames.next() => frame,
                 () = sleep(limits::CONSUMER_SILENCE), if self.settler.is_some() => return place.send(silent()),
             };
-            let mut id = None;
+            let mut label = Label::default();
             // Boxed, so that an idle connection does not keep room for them.
             let taken = match frame {
-                Some(Ok(Message::Text(text))) => Box::pin(self.text(text.into(), &mut id)).await,
-                Some(Ok(Message::Binary(stream))) => Box::pin(self.binary(stream, &mut id)).await.map(Some),
+                Some(Ok(Message::Text(text))) => Box::pin(self.text(text.into(), &mut label, &spoiled)).await,
+                Some(Ok(Message::Binary(stream))) => Box::pin(self.binary(stream, &mut label)).await.map(Some),
                 Some(Ok(Message::Ping(_) | Message::Pong(_))) => Ok(None),
                 Some(Ok(Message::Close(_))) | None => return,
                 Some(Err(error)) => return place.send(unreadable(error)),
             };
             if let Some(outcome) = taken.unwrap_or_else(|error| Some(ready(Err(error)).boxed())) {
+                let (Label { id, transaction }, spoiled) = (label, spoiled.clone());
+                let outcome = outcome.inspect_err(move |_| transaction.into_iter().for_each(|it| spoiled.add(it)));
                 place.send(Reply::Answer(outcome.map(|outcome| frames::answer(id, outcome)).boxed()));
             }
         }
     }
 
     /// `None` for a frame that needs no answer.
-    async fn text(&self, text: Bytes, id: &mut Id) -> Result<Option<Outcome>> {
+    async fn text(&self, text: Bytes, label: &mut Label, spoiled: &Spoiled) -> Result<Option<Outcome>> {
         let (bytes, mut share) = (text.len(), Share::empty(&self.server.broker));
         let reserved = if bytes > SMALL_FRAME_BYTES { share.grow_to(bytes).await } else { Ok(()) };
         let request;
-        (request, *id) = by_size(bytes, move || {
-            let mut id = None;
-            Ok((frames::parse(&text, &mut id), id))
+        (request, *label) = by_size(bytes, move || {
+            let mut label = Label::default();
+            Ok((frames::parse(&text, &mut label), label))
         })
         .await?;
         reserved?;
@@ -95,6 +99,7 @@ impl Inbound<'_> {
                 Err(Error::invalid("this connection gets no records: open it with ?from= or ?subscription="))
             }
             (Request::Settle(settlement), _) => self.settle(settlement, share, bytes).await.map(Some),
+            (Request::Transact(step), _) => Ok(Some(step.take(self.server.broker.clone(), spoiled.clone()).boxed())),
         }
     }
 
@@ -115,13 +120,14 @@ impl Inbound<'_> {
         Ok(if is_counted { outcome.boxed() } else { ready(outcome.await).boxed() })
     }
 
-    async fn binary(&self, stream: Bytes, id: &mut Id) -> Result<Outcome> {
+    async fn binary(&self, stream: Bytes, label: &mut Label) -> Result<Outcome> {
         let (bytes, mut share) = (stream.len(), Share::empty(&self.server.broker));
         let body = ArrowBody::open(stream).await?;
-        let (producer, idempotency_key) = frames::parse_metadata(body.schema(), id)?;
+        let (producer, idempotency_key) = frames::parse_metadata(body.schema(), label)?;
         share.grow_to(bytes).await?;
         let batch = body.decode(&mut share).await?;
-        self.submit(Append { batch, producer, idempotency_key, step: None }, share).await
+        self.submit(Append { batch, producer, idempotency_key, step: None, transaction: label.transaction }, share)
+            .await
     }
 
     async fn submit(&self, append: Append, share: Share) -> Result<Outcome> {

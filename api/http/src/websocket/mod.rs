@@ -7,6 +7,7 @@ mod inbound;
 mod outbound;
 mod records;
 pub(crate) mod routes;
+mod transactions;
 
 use std::sync::Arc;
 

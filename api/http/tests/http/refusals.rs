@@ -136,7 +136,7 @@ async fn an_unsupported_type_or_encoding_says_what_to_use() {
 async fn no_parameter_is_ever_ignored() {
     let node = Node::start().await;
     for (media_type, query, cause) in [
-        (NDJSON, "transaction=1", "unknown parameter `transaction`"),
+        (NDJSON, "transaction=1", "not a transaction's id"),
         (NDJSON, "key_field=a&key_field=b", "duplicate parameter `key_field`"),
         (NDJSON, "key=a", "apply only to"),
         (BYTES, "time_field=t", "apply only to"),

@@ -6,16 +6,14 @@ use std::sync::Arc;
 use esker_types::{Result, limits};
 use tokio::sync::{Semaphore, mpsc};
 
-use super::{Link, lookups};
+use super::{Link, lookups, transactions};
 use crate::refusal::{Outcome, Refusal};
 use crate::wire::*;
 use crate::{Adapter, consumer, producer};
 
-/// Past this many unanswered lookups, the connection is not read.
+/// Past this many unanswered lookups and commands of transactions, the connection is not read.
 const LOOKUPS_AT_ONCE: usize = 64;
 const INBOX: usize = 256;
-const TRANSACTION_COMMANDS: [u32; 6] = [50, 52, 54, 56, 58, 60];
-const TRANSACTION_COORDINATOR_CONNECT: u32 = 62;
 
 /// The inboxes of a connection's producers, or of its consumers. One that has ended has closed its own.
 struct Inboxes<T>(HashMap<u64, mpsc::Sender<T>>);
@@ -117,7 +115,26 @@ impl Dispatcher {
             CloseConsumer::NUMBER => {
                 self.tell(frame.command()?, |it: CloseConsumer| (it.consumer, Request::Close(it.request).into())).await;
             }
-            _ => outbox.send_frames(unsupported(&frame)).await,
+
+            transactions::COORDINATOR_CONNECT => {
+                let mut answer = Vec::new();
+                encode_as(frame.number + 1, &Success { request: frame.first_number().unwrap_or(0) }, &mut answer);
+                outbox.send_frames(answer).await;
+            }
+            transactions::NEW | transactions::ADD_PARTITION | transactions::ADD_SUBSCRIPTION | transactions::END => {
+                let (request, step) = transactions::Step::of(&frame)?;
+                let answer = transactions::answer(broker.clone(), frame.number, request, step);
+                let (outbox, turn) = (outbox.clone(), self.lookups.clone().acquire_owned().await);
+                self.adapter.spawn(async move {
+                    outbox.send_frames(answer.await).await;
+                    drop(turn);
+                });
+            }
+            number => {
+                let refusal =
+                    Refusal::new(ServerError::UnsupportedVersion, format!("Esker does not take command {number}"));
+                outbox.send(&refusal.of(frame.first_number().unwrap_or(0))).await;
+            }
         }
         Ok(())
     }
@@ -163,19 +180,4 @@ impl Dispatcher {
         }
         Ok(())
     }
-}
-
-/// In the form that the client waits for.
-fn unsupported(frame: &Frame) -> Vec<u8> {
-    let (number, request, mut out) = (frame.number, frame.first_number().unwrap_or(0), Vec::new());
-    let Refusal { error, message } = Refusal::no_transactions();
-    if TRANSACTION_COMMANDS.contains(&number) {
-        encode_as(number + 1, &TransactionFailed { request, error: error as i32, message }, &mut out);
-    } else if number == TRANSACTION_COORDINATOR_CONNECT {
-        encode_as(number + 1, &Refusal { error, message }.of(request), &mut out);
-    } else {
-        let refusal = Refusal::new(ServerError::UnsupportedVersion, format!("Esker does not take command {number}"));
-        encode(&refusal.of(request), &mut out);
-    }
-    out
 }

@@ -36,6 +36,9 @@ pub(super) async fn partitions(
     GetPartitions { topic, request, may_create }: GetPartitions,
 ) -> Partitions {
     let count = async {
+        if topic == super::transactions::ASSIGNMENT_TOPIC {
+            return Ok(1);
+        }
         let count = broker.partitions(&names::topic(&topic)?).await?.or((may_create != Some(false)).then_some(0));
         count.ok_or_else(|| Refusal::new(ServerError::TopicNotFound, "there is no such topic"))
     };

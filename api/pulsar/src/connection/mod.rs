@@ -3,6 +3,7 @@
 mod dispatch;
 mod lookups;
 mod outbox;
+mod transactions;
 
 use std::pin::pin;
 use std::sync::Arc;

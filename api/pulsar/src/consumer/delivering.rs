@@ -1,6 +1,7 @@
 //! Sends records as entries, and takes acks of them.
 
 use esker_types::subscription::Stamp;
+use esker_types::transaction::TransactionId;
 use esker_types::{Error, Offset, Result};
 
 use super::Consumer;
@@ -10,7 +11,7 @@ use super::settler::Settlement;
 use crate::entry::{Outgoing, entries};
 use crate::names;
 use crate::refusal::Refusal;
-use crate::wire::{self, Acknowledge, Delivery, MessageId};
+use crate::wire::{self, Acknowledge, Delivery, MessageId, ServerError};
 
 impl Consumer {
     /// Gives the frames, and what is to be acknowledged without the client.
@@ -64,8 +65,9 @@ impl Consumer {
         Acknowledge { is_cumulative, ids, transaction, request, .. }: Acknowledge,
     ) -> Settlement {
         let refused = |refusal| Settlement { refusal: Some(refusal), request, ..Settlement::default() };
-        if transaction.is_some() {
-            return refused(Refusal::no_transactions());
+        let (transaction, mut refusal) = (transaction.map(TransactionId), None);
+        if transaction.is_some() && (self.reader_start.is_some() || !names::is_persistent(&self.topic)) {
+            return refused(Refusal::not_allowed("only a durable subscription acknowledges in a transaction"));
         }
         if is_cumulative && !self.kind.has_one_active_consumer() {
             return refused(Refusal::not_allowed("a shared subscription takes no cumulative ack"));
@@ -75,12 +77,19 @@ impl Consumer {
             let Some(entry) = id.entry_offset() else { continue };
             // Within a batch, clients acknowledge cumulatively the entry whose number is one less.
             let is_known = self.held.has(entry) || (is_cumulative && self.held.has(entry.next()));
+            let before = stamps.len();
             if is_cumulative {
                 self.held.take_all(..entry, &mut stamps);
             }
             self.held.take(entry, &id.unacked, &mut stamps);
+            // Which of a batch's messages it means is known only while they are held.
+            if transaction.is_some() && stamps.len() == before && (is_known || id.unacked.iter().any(|word| *word != 0))
+            {
+                let message = "the message has been acknowledged already, or was delivered on another connection";
+                refusal = Some(Refusal::new(ServerError::TransactionConflict, message));
+            }
             others.extend((!is_known).then_some(id));
         }
-        Settlement { others, is_cumulative, request, ..self.settling(stamps) }
+        Settlement { others, is_cumulative, request, transaction, refusal, ..self.settling(stamps) }
     }
 }

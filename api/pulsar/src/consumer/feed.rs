@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use esker_broker::Session;
-use esker_types::subscription::{Issuer, Receive, Stamp, SubscriptionType};
+use esker_types::subscription::{Issuer, Receive, Stamp, SubscriptionSettings, SubscriptionType};
 use esker_types::{Batch, ErrorCode, Offset, Position, Result, Timestamp, TopicName};
 
 use super::DELIVERY_BYTES;
@@ -76,7 +76,7 @@ impl Feed {
             kind,
             from: if asked.starts_at_earliest() { Position::Earliest } else { Position::Latest },
             ranges: asked.key_ranges()?,
-            settings: <_>::default(),
+            settings: SubscriptionSettings { is_replicated: asked.is_replicated.filter(|it| *it), ..<_>::default() },
         };
         Ok(Self::Subscription(Box::new(joining.join(broker, topic).await?)))
     }

@@ -1,12 +1,10 @@
 //! What a client asks of its consumer beside records. No records are fetched meanwhile.
 
-use std::time::Duration;
-
 use esker_broker::Subscription;
-use esker_types::subscription::{AckIds, Nack};
-use esker_types::{Offset, Position, Result, limits};
+use esker_types::{Offset, Position, Result};
 
 use super::joining::{shown_name, type_name};
+use super::settler::nack_now;
 use super::{Consumer, End};
 use crate::connection::Outbox;
 use crate::positions;
@@ -65,12 +63,7 @@ impl Consumer {
         }
         ids.iter().filter_map(MessageId::entry_offset).for_each(|entry| self.held.take(entry, &[], &mut stamps));
         let Some((subscription, issuer)) = self.subscription.as_ref().zip(self.issuer.as_ref()) else { return Ok(()) };
-        for some in stamps.chunks(limits::ACK_RECORDS) {
-            let mut ids = AckIds::default();
-            ids.add(issuer, some);
-            subscription.nack(ids, Nack { delay: Some(Duration::ZERO), reason: None }).await?;
-        }
-        Ok(())
+        nack_now(subscription, issuer, &stamps).await
     }
 
     async fn seek(&self, Seek { id, publish_time, .. }: &Seek) -> Outcome {

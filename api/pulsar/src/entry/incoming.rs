@@ -43,8 +43,8 @@ fn opened_size(metadata: &Metadata) -> usize {
 
 /// The memory that an entry will take, unless it is past a limit.
 pub(crate) fn weight_of(Payload { metadata, bytes }: &Payload) -> Result<usize> {
-    if metadata.transaction.is_some() || metadata.marker.is_some() {
-        return Err(Error::invalid("Esker takes neither Pulsar's transactions nor its markers"));
+    if metadata.marker.is_some() {
+        return Err(Error::invalid("Esker does not take Pulsar's markers"));
     }
     let (count, size) = (metadata.batch_size.unwrap_or(1), opened_size(metadata));
     if !(1..=limits::PULSAR_BATCH_MESSAGES as i32).contains(&count) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use esker_broker::{Append, Broker, Reservation};
+use esker_types::transaction::TransactionId;
 use esker_types::writer::{WriterProgress, WriterStep};
 use esker_types::{BatchBuilder, Error, ErrorCode, Offset, Result};
 use futures::FutureExt;
@@ -38,6 +39,10 @@ impl Sent {
         }
     }
 
+    fn transaction(&self) -> Option<TransactionId> {
+        self.entry.as_ref().ok()?.metadata.transaction.map(TransactionId)
+    }
+
     pub(super) fn is_unfinished(&self) -> bool {
         self.entry.as_ref().is_ok_and(Incoming::is_unfinished)
     }
@@ -54,6 +59,8 @@ enum Verdict {
 fn is_final(error: &Error) -> bool {
     use ErrorCode::{DataDamaged, Forbidden, InvalidRequest, SchemaViolation, TooLarge};
     matches!(error.code, InvalidRequest | TooLarge | SchemaViolation | DataDamaged | Forbidden)
+        || matches!(error.code, ErrorCode::TransactionEnded | ErrorCode::TransactionConflict)
+        || error.details.contains_key("transaction")
 }
 
 pub(super) struct Appender {
@@ -67,7 +74,15 @@ pub(super) struct Appender {
 impl Appender {
     pub async fn submit(&mut self, group: Vec<Sent>) -> Result<()> {
         let group: Vec<_> = group.into_iter().map(Arc::new).collect();
-        match self.submit_together(&group).await {
+        for some in group.chunk_by(|one, next| one.transaction() == next.transaction()) {
+            self.submit_in_one_transaction(some).await?;
+        }
+        Ok(())
+    }
+
+    /// Or in none.
+    async fn submit_in_one_transaction(&mut self, group: &[Arc<Sent>]) -> Result<()> {
+        match self.submit_together(group).await {
             Err(error) if is_final(&error) => {}
             outcome => return outcome,
         }
@@ -75,7 +90,7 @@ impl Appender {
         for sent in group.chunks(1) {
             match self.submit_together(sent).await {
                 Err(error) if is_final(&error) => {
-                    let frames = self.answerer(sent, vec![Verdict::Refused(error)])(Offset(0));
+                    let frames = self.answerer(sent, vec![Verdict::Refused(error)])(None);
                     self.answers.push_back(std::future::ready(Ok(frames)).boxed());
                 }
                 outcome => outcome?,
@@ -121,7 +136,7 @@ impl Appender {
         }
         let answer = self.answerer(group, verdicts);
         if records.is_empty() {
-            self.answers.push_back(std::future::ready(Ok(answer(Offset(0)))).boxed());
+            self.answers.push_back(std::future::ready(Ok(answer(None))).boxed());
             return Ok(());
         }
         let step = WriterStep {
@@ -130,7 +145,8 @@ impl Appender {
             epoch: self.state.epoch,
             progress: WriterProgress { appends: self.state.appends + 1, note: marks.note() },
         };
-        let append = Append { batch: records.finish(), step: Some(step), ..Append::default() };
+        let transaction = group.first().and_then(|sent| sent.transaction());
+        let append = Append { batch: records.finish(), step: Some(step), transaction, ..Append::default() };
         let pending = self.link.broker.submit(&self.seat.topic, append).await?;
         (self.state.appends, self.state.marks) = (self.state.appends + 1, marks);
         // A task, so that the memory is free once the append is durable, however slowly the client reads.
@@ -138,13 +154,13 @@ impl Appender {
         let durable = tokio::spawn(pending.inspect(move |_| drop(group)));
         self.answers.push_back(Box::pin(async move {
             let appended = durable.await.map_err(|error| Error::outcome_unknown(error.to_string()))??;
-            appended.first_offset.map(answer).ok_or_else(|| Error::internal("an append has no offset"))
+            Ok(answer(appended.first_offset))
         }));
         Ok(())
     }
 
-    /// What makes the answers, given the append's first offset.
-    fn answerer(&self, group: &[Arc<Sent>], verdicts: Vec<Verdict>) -> impl FnOnce(Offset) -> Vec<u8> + use<> {
+    /// What makes the answers, given the append's first offset. In a transaction there is none yet.
+    fn answerer(&self, group: &[Arc<Sent>], verdicts: Vec<Verdict>) -> impl FnOnce(Option<Offset>) -> Vec<u8> + use<> {
         let commands: Vec<_> = group.iter().map(|sent| sent.command.clone()).collect();
         let (partition, is_cpp) = (names::partition_of(&self.seat.topic), self.link.is_cpp);
         move |first| {
@@ -152,7 +168,10 @@ impl Appender {
             for (Publish { producer, sequence_id, highest_sequence_id }, verdict) in commands.into_iter().zip(verdicts)
             {
                 let id = match verdict {
-                    Verdict::Stored(place) => MessageId::of_entry(first.plus(place), partition),
+                    Verdict::Stored(place) => match first {
+                        Some(first) => MessageId::of_entry(first.plus(place), partition),
+                        None => MessageId { entry: -1, partition, ..MessageId::default() },
+                    },
                     Verdict::Duplicate => MessageId::none(),
                     Verdict::Refused(Error { code, message, .. }) => {
                         // On any other error the C++ client reconnects and sends the message again, without end.

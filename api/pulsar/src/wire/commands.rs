@@ -20,7 +20,11 @@ pub enum ServerError {
     ProducerBusy = 16,
     InvalidTopicName = 17,
     IncompatibleSchema = 18,
+    CoordinatorNotFound = 20,
+    InvalidTransactionStatus = 21,
     NotAllowed = 22,
+    TransactionConflict = 23,
+    TransactionNotFound = 24,
     ProducerFenced = 25,
 }
 
@@ -170,6 +174,7 @@ messages! {
         12 schema: Option<Schema> = message optional;
         /// An enum of two values on the wire.
         13 starts_at_earliest: Option<bool> = bool optional;
+        14 is_replicated: Option<bool> = bool optional;
         15 may_create_topic: Option<bool> = bool optional;
         16 rollback_seconds: Option<u64> = uint64 optional;
         17 key_sharing: Option<KeySharing> = message optional;
@@ -259,10 +264,25 @@ messages! {
         2 request: u64 = uint64 required;
     }
 
-    /// The answer to each command of a transaction, under the number after the command's.
-    TransactionFailed {
+    /// How each command of a transaction begins.
+    TransactionRequest {
         1 request: u64 = uint64 required;
-        4 error: i32 = int32 required;
-        5 message: String = string required;
+        /// The low half of its id or, for a new one, its timeout.
+        2 subject: Option<u64> = uint64 optional;
+    }
+    EndTransaction = 56 {
+        1 request: u64 = uint64 required;
+        2 transaction: Option<u64> = uint64 optional;
+        /// An enum of two values on the wire.
+        4 aborts: Option<bool> = bool optional;
+    }
+    /// To each of them, under the number after the command's.
+    TransactionAnswer {
+        1 request: u64 = uint64 required;
+        2 transaction: Option<u64> = uint64 optional;
+        /// The high half of the id.
+        3 coordinator: Option<u64> = uint64 optional;
+        4 error: Option<i32> = int32 optional;
+        5 message: Option<String> = string optional;
     }
 }

@@ -45,7 +45,7 @@ async fn a_bad_message_fails_alone_and_says_why() {
             "100000",
         ),
         (publish(&Metadata { properties, ..<_>::default() }, b""), ServerError::NotAllowed, "properties"),
-        (publish(&Metadata { transaction: Some(1), ..<_>::default() }, b""), ServerError::NotAllowed, "transactions"),
+        (publish(&Metadata { transaction: Some(1), ..<_>::default() }, b""), ServerError::NotAllowed, "no transaction"),
     ];
     for (entry, (frame, error, cause)) in (0..).zip(cases) {
         client.write(&[frame, single(entry + 1, 0, "good")].concat()).await;

@@ -7,3 +7,4 @@ mod fuzz;
 mod producing;
 mod rig;
 mod strangers;
+mod transactions;

@@ -135,6 +135,16 @@ async fn no_command_serves_another_tenant() {
     ];
     // A lookup gives this server's own URL, whatever the name.
     let about_nothing = [Ping::NUMBER, Pong::NUMBER, Lookup::NUMBER];
+    // Anyone may begin a transaction, and nobody finds another's.
+    let others = server.open.broker.begin(None).await.unwrap().id.0;
+    for number in [52, 54, 56] {
+        let mut frame = Vec::new();
+        encode_as(number, &EndTransaction { request: 0, transaction: Some(others), aborts: Some(true) }, &mut frame);
+        client.write(&frame).await;
+        let answer: TransactionAnswer = soon(client.0.frame()).await.unwrap().unwrap().command().unwrap();
+        assert_eq!(answer.error, Some(ServerError::TransactionNotFound as i32));
+    }
+    let about_nothing = about_nothing.into_iter().chain([50, 52, 54, 56, 62]);
     let covered: BTreeSet<_> =
         refusals.map(|(number, _)| number).into_iter().chain(of_connection).chain(about_nothing).collect();
 
@@ -148,11 +158,7 @@ async fn no_command_serves_another_tenant() {
             .await;
         let answer = soon(client.0.frame()).await.unwrap().unwrap();
         assert_ne!(answer.number, Delivery::NUMBER);
-        let reasons = [
-            answer.command::<Failure>().map(|failure| failure.message),
-            answer.command::<TransactionFailed>().map(|failure| failure.message),
-        ];
-        let is_unknown = reasons.into_iter().flatten().any(|reason| reason.contains("does not take"));
+        let is_unknown = answer.command::<Failure>().is_ok_and(|failure| failure.message.contains("does not take"));
         taken.extend((!is_unknown).then_some(number));
         client = server.rival().await;
     }

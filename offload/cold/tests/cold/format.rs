@@ -21,7 +21,7 @@ fn fixture_records() -> Batch {
         key_version: Some(3),
         deliver_at: Some(Timestamp(1_800_000_000_000_000)),
         schema_version: Some(2),
-        origin: Some(Origin { cluster: "east", offset: Offset(99) }),
+        origin: Some(Origin { cluster: "east", offset: Offset(99), publish_time: time_of(5) }),
         transaction: Some(b"\x01\x02"),
         protocol: Some(b"\x03"),
         expected_version: None,
@@ -80,11 +80,11 @@ async fn a_file_is_laid_out_as_documented() {
     let file = ParquetRecordBatchReaderBuilder::try_new(rig.file(&run).await).unwrap();
     let group = file.metadata().row_group(0);
     let ids: Vec<_> = group.columns().iter().map(|c| c.column_descr().self_type().get_basic_info().id()).collect();
-    assert_eq!(ids[..16], [1, 2, 3, 4, 51, 52, 7, 8, 9, 10, 11, 12, 13, 14, 15, 5]);
-    assert!(ids[16] >= 1000);
+    assert_eq!(ids[..17], [1, 2, 3, 4, 51, 52, 7, 8, 9, 10, 11, 12, 13, 14, 15, 17, 5]);
+    assert!(ids[17] >= 1000);
     assert_eq!(group.sorting_columns().unwrap()[0].column_idx, 0);
     assert!(group.columns().iter().all(|chunk| matches!(chunk.compression(), Compression::ZSTD(_))));
-    let (offset, key, value) = (group.column(0), group.column(3), group.column(15));
+    let (offset, key, value) = (group.column(0), group.column(3), group.column(16));
     assert!(offset.encodings().any(|encoding| encoding == Encoding::DELTA_BINARY_PACKED));
     assert!(value.statistics().is_none() && value.dictionary_page_offset().is_none());
     assert!(key.bloom_filter_length().unwrap() < 512, "50 keys need few bits");

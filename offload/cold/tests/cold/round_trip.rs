@@ -39,7 +39,11 @@ fn batches() -> impl Strategy<Value = Batch> {
                 expected_version: None,
                 schema_version: numbers[3],
                 sequence: labelled[0].as_ref().map(|(producer, number)| Sequence { producer, number: *number }),
-                origin: labelled[1].as_ref().map(|(cluster, offset)| Origin { cluster, offset: Offset(*offset) }),
+                origin: labelled[1].as_ref().map(|(cluster, offset)| Origin {
+                    cluster,
+                    offset: Offset(*offset),
+                    publish_time: Timestamp(delay),
+                }),
             };
             (offset, time) = (offset + gap, time + delay);
             builder

@@ -89,8 +89,7 @@ impl TopicTable {
         let typed = ShownField::union(&columns);
         // Field ids mean nothing to a query, and DataFusion refuses to mix columns whose metadata differs.
         let plain = |field: &Arc<Field>| Field::new(field.name(), field.data_type().clone(), field.is_nullable());
-        let mut fields: Vec<_> = envelope::schema().fields().iter().map(plain).collect();
-        fields.push(Field::new(envelope::DELIVER_AT, envelope::timestamp_type(), true));
+        let mut fields: Vec<_> = envelope::read_schema().fields().iter().map(plain).collect();
         if snapshot.parts.iter().any(|part| part.partition.is_some()) {
             fields.push(Field::new(PARTITION, DataType::Int32, false));
         }

@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use self::audit::{Audit, Entry};
 pub(crate) use self::keys::Keys;
 pub use self::provider::Provider;
+pub(crate) use self::provider::{causes_of, is_loopback};
 use self::tokens::Claims;
 pub use self::tokens::{PublicKey, Secret, TICKET_LIFE, TokenKeys};
 use crate::Broker;
@@ -168,10 +169,10 @@ impl Broker {
         }
     }
 
-    /// `is_allowed` is not asked about an admin of the cluster.
+    /// `is_allowed` is not asked about an admin of the cluster. Without `about`, only a refusal is recorded.
     fn check(
         &self,
-        (action, about): (&'static str, &str),
+        (action, about): (&'static str, Option<&str>),
         (target, need): (Option<Target<'_>>, Option<Right>),
         is_allowed: impl FnOnce(&Caller, &Tenancy) -> bool,
     ) -> Result<()> {
@@ -194,8 +195,10 @@ impl Broker {
             };
             Err(Error::forbidden(format!("{} may not {action}: that needs {lack}", quoted(subject))))
         });
-        if outcome.is_err() || need == Some(Right::Admin) {
-            guard.audit.note(Entry::new(Some(subject), action, target, outcome.as_ref().err()).about(about));
+        if outcome.is_err() || (need == Some(Right::Admin) && about.is_some()) {
+            guard.audit.note(
+                Entry::new(Some(subject), action, target, outcome.as_ref().err()).about(about.unwrap_or_default()),
+            );
         }
         outcome
     }
@@ -204,10 +207,21 @@ impl Broker {
         self.require_about(action, "", right, target.into())
     }
 
+    /// For what happens too often to be recorded.
+    pub(crate) fn require_unrecorded_admin<'a>(
+        &self,
+        action: &'static str,
+        target: impl Into<Target<'a>>,
+    ) -> Result<()> {
+        let (right, target) = (Right::Admin, target.into());
+        let is_allowed = |caller: &Caller, tenancy: &Tenancy| caller.rely_on(tenancy, right, target, false).are_all();
+        self.check((action, None), (Some(target), Some(right)), is_allowed)
+    }
+
     /// `name` goes into the audit.
     fn require_about(&self, action: &'static str, name: &str, right: Right, target: Target<'_>) -> Result<()> {
         let is_allowed = |caller: &Caller, tenancy: &Tenancy| caller.rely_on(tenancy, right, target, false).are_all();
-        self.check((action, name), (Some(target), Some(right)), is_allowed)
+        self.check((action, Some(name)), (Some(target), Some(right)), is_allowed)
     }
 
     /// For an action that a right on some keys may allow. The caller must keep to the keys that this gives.
@@ -219,7 +233,7 @@ impl Broker {
         suffice: impl FnOnce(&Keys) -> bool,
     ) -> Result<Keys> {
         let (target, mut keys) = (target.into(), Keys::default());
-        self.check((action, ""), (Some(target), Some(right)), |caller, tenancy| {
+        self.check((action, Some("")), (Some(target), Some(right)), |caller, tenancy| {
             keys = caller.rely_on(tenancy, right, target, true);
             keys.prefixes().is_none_or(|prefixes| !prefixes.is_empty() && suffice(&keys))
         })?;
@@ -239,27 +253,32 @@ impl Broker {
     /// Any right on any part of `target` lets a caller know of it.
     pub(crate) fn require_any<'a>(&self, action: &'static str, target: impl Into<Target<'a>>) -> Result<()> {
         let target = target.into();
-        self.check((action, ""), (Some(target), None), |_, _| self.may_know(target))
+        self.check((action, None), (Some(target), None), |_, _| self.may_know(target))
     }
 
     /// For an action that changes something, and so is recorded even if it is allowed.
     pub(crate) fn require_cluster_admin(&self, action: &'static str, about: &str) -> Result<()> {
-        self.check((action, about), (None, Some(Right::Admin)), |_, _| false)
+        self.check((action, Some(about)), (None, Some(Right::Admin)), |_, _| false)
     }
 
     /// For what shows every tenant's names or load.
     pub fn check_may_watch_cluster(&self) -> Result<()> {
-        self.check(("watch the cluster", ""), (None, None), |_, _| false)
+        self.check(("watch the cluster", None), (None, None), |_, _| false)
     }
 
     /// For a listing that shows each caller its own part.
     pub(crate) fn require_token(&self) -> Result<()> {
-        self.check(("list", ""), (None, None), |_, _| true)
+        self.check(("list", None), (None, None), |_, _| true)
     }
 
     pub(crate) fn may_know<'a>(&self, target: impl Into<Target<'a>>) -> bool {
         let target = target.into();
         self.has_grant(target.tenant, |grant| grant.touches(target))
+    }
+
+    /// `None` on a server without tokens.
+    pub(crate) fn subject(&self) -> Option<String> {
+        Some(self.guard.as_ref()?.caller.as_ref()?.claims.sub.clone())
     }
 
     pub(crate) fn is_cluster_admin(&self) -> bool {

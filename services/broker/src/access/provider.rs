@@ -45,7 +45,13 @@ struct Published {
     keys: Vec<serde_json::Value>,
 }
 
-fn is_loopback(url: &Url) -> bool {
+/// With the errors beneath it, which say what happened.
+pub(crate) fn causes_of(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }
@@ -109,10 +115,7 @@ impl Provider {
     }
 
     async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<T> {
-        let failed = |error: reqwest::Error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            Error::unavailable(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
-        };
+        let failed = |error: reqwest::Error| Error::unavailable(causes_of(&error));
         let answer = self.http.get(secure_url(url)?).send().await.and_then(reqwest::Response::error_for_status);
         let (mut answer, mut body) = (answer.map_err(failed)?, Vec::new());
         while let Some(chunk) = answer.chunk().await.map_err(failed)? {

@@ -109,7 +109,10 @@ pub(super) async fn latest_shard_map(bucket: &Bucket) -> Result<Option<ShardMap>
 /// Named by its serial, so that a slow writer cannot replace a newer one.
 pub(crate) async fn record_tenancy(bucket: &Bucket, tenancy: &Tenancy) -> Result<()> {
     let path = |serial: u64| format!("{TENANCIES}/{serial:020}.json");
-    write(bucket, &path(tenancy.serial), tenancy, PutMode::Overwrite).await?;
+    // The bucket holds no secret, and a restored cluster sends nothing until it is told to.
+    let mut copy = tenancy.clone();
+    copy.links.values_mut().for_each(|link| (link.token, link.is_paused) = (None, true));
+    write(bucket, &path(tenancy.serial), copy, PutMode::Overwrite).await?;
     if let Some(replaced) = tenancy.serial.checked_sub(1) {
         // One that stays does no harm.
         let _ = bucket.store().delete(&path(replaced).into()).await;

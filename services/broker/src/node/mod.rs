@@ -158,6 +158,7 @@ impl Node {
             cold_writer: ColdWriter::new(bucket.clone(), pool),
             checkpoints: Checkpoints::new(bucket.clone(), &settings),
             bucket,
+            couriers: <_>::default(),
             metrics: Metrics::new(),
             recent: <_>::default(),
             meters: <_>::default(),
@@ -221,6 +222,7 @@ impl Node {
         self.context.metrics.register(registry);
         registry.register_collector(Box::new(crate::subscription::SubscriptionGauges(self.broker())));
         registry.register_collector(Box::new(crate::cluster::ClusterGauges(self.broker())));
+        registry.register_collector(Box::new(crate::links::LinkGauges(self.broker())));
         self.context.bucket.register_metrics(registry);
         self.context.cold_reader.register_metrics(registry);
         self.bookie.iter().for_each(|bookie| bookie.register_metrics(registry));

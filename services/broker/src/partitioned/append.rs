@@ -1,6 +1,6 @@
 //! Divides an append among the partitions. `shard::relay` says why a retry is safe.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use esker_types::{
     Appended, Batch, BatchBuilder, Error, ErrorCode, Offset, Placement, Record, Result, Sequence, TopicName, limits,
@@ -35,7 +35,7 @@ impl KnownParents {
 }
 
 /// Each record's partition, and the records of each partition.
-fn divide(batch: &Batch, route: &Route) -> (Vec<u32>, Vec<Batch>) {
+pub(crate) fn divide(batch: &Batch, route: &Route) -> (Vec<u32>, Vec<Batch>) {
     let (producer, first, rotation) = match &route.recognition {
         Recognition::None => (None, 0, rand::random()),
         Recognition::Token(token) => (None, 0, *token as u32),
@@ -74,6 +74,15 @@ fn check_undivided(batch: &Batch, partitions: u32) -> Result<()> {
     ))
 }
 
+pub(crate) fn check_count(batch: &Batch) -> Result<()> {
+    let limit = limits::PARTITIONED_APPEND_RECORDS as u64;
+    if batch.len() as u64 <= limit {
+        return Ok(());
+    }
+    let message = format!("a request to a partitioned topic may hold {limit} records at most");
+    Err(Error::too_large(message).with("limit_records", limit))
+}
+
 fn partly_stored(error: &Error) -> Error {
     Error::outcome_unknown(format!("some partitions may have stored their records, and others not: {error}"))
 }
@@ -103,6 +112,16 @@ fn answer(chosen: Vec<u32>, stored: &[Option<PartStored>]) -> Appended {
     let results: Vec<_> =
         chosen.into_iter().map(|partition| Placement { partition, offset: offset_in(partition as usize) }).collect();
     let duplicates = stored.iter().flatten().map(|part| part.duplicates.len() as u64).sum();
+    Appended { first_offset: None, count: results.len() as u64, duplicates, results, key_versions }
+}
+
+/// The answer to an append in a transaction, from those of its partitions. No record has an offset yet.
+pub(crate) fn placed(chosen: Vec<u32>, staged: Vec<(u32, Appended)>) -> Appended {
+    let duplicates = staged.iter().map(|(_, part)| part.duplicates).sum();
+    let mut versions: HashMap<_, _> =
+        staged.into_iter().map(|(number, part)| (number, part.key_versions.into_iter())).collect();
+    let key_versions = chosen.iter().filter_map(|partition| versions.get_mut(partition)?.next()).collect();
+    let results: Vec<_> = chosen.into_iter().map(|partition| Placement { partition, offset: None }).collect();
     Appended { first_offset: None, count: results.len() as u64, duplicates, results, key_versions }
 }
 
@@ -145,10 +164,7 @@ impl Broker {
         if append.batch.is_empty() {
             return Err(no_records());
         }
-        if append.batch.len() > limits::PARTITIONED_APPEND_RECORDS {
-            let limit = limits::PARTITIONED_APPEND_RECORDS as u64;
-            let message = format!("a request to a partitioned topic may hold {limit} records at most");
-            let refusal = Error::too_large(message).with("limit_records", limit);
+        if let Err(refusal) = check_count(&append.batch) {
             return self.parent(name).await?.map_or(Ok(None), |_| Err(refusal));
         }
         if append.batch.is_conditional() || append.batch.len() > limits::VERSIONED_APPEND_RECORDS {

@@ -27,7 +27,7 @@ impl Broker {
     }
 
     /// `None` if the name is not a parent's. One that was being deleted is first deleted to the end.
-    pub(super) async fn parent(&self, name: &TopicName) -> Result<Option<(TopicHead, Parent)>> {
+    pub(crate) async fn parent(&self, name: &TopicName) -> Result<Option<(TopicHead, Parent)>> {
         match self.look_up(name.clone()).await? {
             Some(head @ TopicHead { kind: TopicKind::Parent(Parent { deleting: true, .. }), .. }) => {
                 self.delete_family(name, &head).await.map(|()| None)

@@ -7,7 +7,7 @@ mod lifecycle;
 use esker_types::{Offset, Result, TopicFiles, TopicInfo, TopicName};
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub(crate) use self::append::KnownParents;
+pub(crate) use self::append::{KnownParents, check_count, divide, placed};
 use crate::shard::is_partitioned;
 use crate::state::rows::TopicHead;
 use crate::{Broker, calls};

@@ -32,14 +32,14 @@ impl Router {
     }
 
     /// The registry that covers the topic.
-    async fn registry(&self, name: &TopicName) -> Result<Registered> {
+    pub(crate) async fn registry(&self, name: &TopicName) -> Result<Registered> {
         let own = self.own_registry(name).await?.ok_or_else(|| missing(name))?;
         let (TopicKind::Partition(held), Some(parent)) = (own.kind, name.parent()) else { return Ok(own) };
         self.own_registry(&parent).await?.filter(|found| found.topic.id == held.parent).ok_or_else(|| missing(&parent))
     }
 
     /// `None` if it has just been deleted.
-    async fn definition(&self, topic: TopicRef, version: u32) -> Result<Option<SchemaDefinition>> {
+    pub(crate) async fn definition(&self, topic: TopicRef, version: u32) -> Result<Option<SchemaDefinition>> {
         self.call(topic.slot, calls::ReadSchema { topic, version }).await
     }
 }
@@ -75,6 +75,24 @@ impl Broker {
             let added = self.router.call(topic, calls::RegisterSchema { name: topic.clone(), new }).await?;
             if let Some(SchemaSummary { version, created, .. }) = added {
                 return Ok(SchemaVersion { version, created, definition, compatibility });
+            }
+        }
+        Err(contended(topic))
+    }
+
+    /// For a version that another cluster has taken. Records are written under it, so no rule can refuse it.
+    pub(crate) async fn adopt_schema(&self, topic: &TopicName, definition: SchemaDefinition) -> Result<u32> {
+        let given = definition.clone();
+        let hash = move || Ok(twox_hash::XxHash3_128::oneshot(Schema::parse(&given)?.canonical()));
+        let hash = self.context.validator.compute(hash).await?;
+        for _ in 0..ATTEMPTS {
+            let seen = self.router.registry(topic).await?;
+            let name =
+                topic.parent().filter(|_| matches!(seen.kind, TopicKind::Parent(_))).unwrap_or_else(|| topic.clone());
+            let compatibility = seen.registry.compatibility;
+            let new = Registration { seen: Some(seen), definition: definition.clone(), hash, compatibility };
+            if let Some(added) = self.router.call(self.router.slot(&name), calls::RegisterSchema { name, new }).await? {
+                return Ok(added.version);
             }
         }
         Err(contended(topic))

@@ -9,7 +9,7 @@ use super::entry::RunHeader;
 use super::parents::partitioned;
 use super::schemas::check_validated;
 use super::subscriptions::Measured;
-use super::versions::check_versioned;
+use super::versions::{Counting, check_versioned};
 use crate::Append;
 use crate::state::key_filter::KeyFilter;
 use crate::state::partition_rows::TopicKind;
@@ -38,25 +38,22 @@ pub(crate) struct PreparedAppend {
 
 impl PreparedAppend {
     pub(crate) fn new(append: Append) -> Result<Self> {
-        let Append { batch, producer, idempotency_key, step } = append;
+        let Append { batch, producer, idempotency_key, step, .. } = append;
         if batch.is_empty() {
             return Err(no_records());
         }
         if batch.byte_len() > 2 * limits::REQUEST_BYTES {
             return Err(Error::too_large("the records are larger than one request may be"));
         }
-        let (count, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let idempotency = idempotency_key.map(|key| (key, fingerprint(&batch)));
-        Ok(Self {
-            pieces: in_pieces(batch.clone()),
-            batch,
-            count,
-            bytes,
-            producer,
-            idempotency,
-            step,
-            validated: false,
-        })
+        Ok(Self { producer, idempotency, step, validated: false, ..Self::of_checked(batch) })
+    }
+
+    /// For records that have been accepted already: by a transaction, or in another cluster.
+    pub(super) fn of_checked(batch: Batch) -> Self {
+        let (count, bytes, producer) = (batch.len() as u64, batch.byte_len() as u64, batch.producer().cloned());
+        let pieces = in_pieces(batch.clone());
+        Self { pieces, batch, count, bytes, producer, idempotency: None, step: None, validated: true }
     }
 
     /// `stamped` has the same records with their schema version. The fingerprint stays that of the request, so that
@@ -134,26 +131,29 @@ impl PreparedAppend {
         skipped: u64,
         measured: Option<&Measured>,
     ) -> Step<Vec<Option<u64>>> {
-        let now = draft.now();
         check_versioned(name, &head.config, &self.batch)?;
         head.take_room(name, self.bytes - self.bytes * skipped / self.count, measured)?;
-        head.enter(draft.incarnation());
-        head.last_publish_time = head.last_publish_time.max(now);
         let versions = if head.config.has_key_versions() {
-            let (stamped, versions) =
-                draft.count_versions(&head, &self.batch.clone().within(Offset(skipped)..Offset::MAX))?;
+            draft.check_home(name, head.topic, false)?;
+            let new = self.batch.clone().within(Offset(skipped)..Offset::MAX);
+            let (stamped, versions) = draft.count_versions(&head, &new, Counting::Appending)?;
             self.add_runs(draft, &mut head, &in_pieces(stamped), skipped);
             versions
         } else {
-            self.add_runs(draft, &mut head, &self.pieces, skipped);
+            self.add_to(draft, &mut head, skipped);
             Vec::new()
         };
-        draft.expect_expiry(name, &mut head, now)?;
-        draft.change(TopicHead::key(name).put(&head)?);
-        Ok(versions)
+        draft.put_grown(name, head).map(|()| versions)
+    }
+
+    /// As they are, and without any check. [`Draft::put_grown`] must follow.
+    pub(super) fn add_to(&self, draft: &mut Draft<'_>, head: &mut TopicHead, skipped: u64) {
+        self.add_runs(draft, head, &self.pieces, skipped);
     }
 
     fn add_runs(&self, draft: &mut Draft<'_>, head: &mut TopicHead, pieces: &[Piece], skipped: u64) {
+        head.enter(draft.incarnation());
+        head.last_publish_time = head.last_publish_time.max(draft.now());
         for whole @ Piece { records, .. } in pieces.iter().filter(|piece| piece.records.end_offset().0 > skipped) {
             // Until it is stamped, a record's offset is its index in the request.
             let Piece { records: piece, checksum, keys } = if records.end_offset().0 - (records.len() as u64) < skipped
@@ -176,6 +176,14 @@ impl PreparedAppend {
             };
             draft.add_run(run, piece.body().clone());
         }
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn put_grown(&mut self, name: &TopicName, mut head: TopicHead) -> Step<()> {
+        self.expect_expiry(name, &mut head, self.now())?;
+        self.change(TopicHead::key(name).put(&head)?);
+        Ok(())
     }
 }
 

@@ -15,7 +15,7 @@ use super::draft::Step;
 use super::memory::ShardMemory;
 use super::parents::partitioned;
 use crate::state::partition_rows::TopicKind;
-use crate::state::row::successor;
+use crate::state::row::{Change, successor};
 use crate::state::rows::{Doomed, TopicHead, TopicRef};
 
 /// A deleted topic's objects go once the deletion is checkpointed. Waiting a moment lets one checkpoint
@@ -163,8 +163,19 @@ impl Shard {
         Ok(TopicPage { topics, more: rows.len() > limit })
     }
 
+    /// Logs a change to one of a topic's own rows, unless the topic has been deleted.
+    pub(crate) async fn put_beside(&self, name: &TopicName, topic: TopicRef, change: Change) -> Result<()> {
+        self.decide(|draft| {
+            if draft.get(&TopicHead::key(name))?.is_some_and(|head| head.topic == topic) {
+                draft.change(change.clone());
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// The first `limit` rows in `keys`, whether they are in the checkpoint yet or not.
-    pub(super) async fn scan_acknowledged(&self, mut keys: Range<Bytes>, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
+    pub(crate) async fn scan_acknowledged(&self, mut keys: Range<Bytes>, limit: usize) -> Result<Vec<(Bytes, Bytes)>> {
         let mut found = Vec::new();
         while found.len() < limit && !keys.is_empty() {
             // Memory first: what leaves it meanwhile is in the checkpoint by the time that is read.

@@ -169,7 +169,10 @@ impl Shard {
             next.by(acknowledged.is_none().then_some(next.now));
         }
         let floor = acknowledged.as_ref().map_or(Some(seen.start_offset), |acknowledged| acknowledged.below);
-        if let Some(floor) = floor.filter(|_| config.retention.follows_acks()) {
+        if let Some(mut floor) = floor.filter(|_| config.retention.follows_acks()) {
+            let sent = next.unless_failed(self.sent_below(name, &seen).await).unwrap_or(seen.start_offset);
+            next.by((sent < floor).then_some(next.now));
+            floor = floor.min(sent);
             start = if config.retention.keeps_backlog() { start.min(floor) } else { start };
             start = if config.retention.removes_acknowledged() { start.max(floor) } else { start };
         }
@@ -187,6 +190,16 @@ impl Shard {
             Ok(())
         });
         decided.await.inspect(|()| drop(acknowledged))
+    }
+
+    /// A link counts as a subscription that has acknowledged what it has sent.
+    async fn sent_below(&self, name: &TopicName, head: &TopicHead) -> Result<Offset> {
+        let mut sent = Offset::MAX;
+        for link in self.context.roster().view.tenancy.links_of(&name.namespace()) {
+            sent =
+                sent.min(self.inspect(|memory| memory.get(&head.topic.outflow(&link))).await?.unwrap_or_default().next);
+        }
+        Ok(sent)
     }
 
     /// The first offset to keep, and when its record will be too old.
@@ -207,7 +220,7 @@ impl Shard {
     }
 
     /// `None` at the topic's end.
-    pub(super) async fn publish_time_at(
+    pub(crate) async fn publish_time_at(
         &self,
         name: &TopicName,
         topic: TopicRef,

@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use esker_replication::{Chain, LogPosition};
 use esker_types::{Slot, Timestamp, TopicId};
 use tokio::sync::watch;
@@ -15,6 +16,7 @@ use super::repair::Copy;
 use super::running::Exit;
 use super::subscriptions::Staleness;
 use crate::context::Context;
+use crate::links::Agenda;
 use crate::state::hot_index::HotIndex;
 use crate::state::layers::Layers;
 use crate::state::rows::Expiry;
@@ -45,6 +47,10 @@ pub(crate) struct ShardMemory {
     /// No `Expiry` row is due before this.
     pub(super) earliest_expiry: Option<Timestamp>,
     pub(super) gauges: Staleness,
+    /// The keys of the `Unfinished` rows, each with when to look at it.
+    pub(super) unfinished: HashMap<Bytes, Timestamp>,
+    /// One for each link.
+    pub agendas: Vec<Arc<Agenda>>,
     /// Made by repair, and not yet told to the log.
     pub(super) copies: Vec<Copy>,
     /// Takes no more writes.
@@ -73,6 +79,8 @@ impl ShardMemory {
             hot_bytes: 0,
             earliest_expiry: Some(Timestamp(0)),
             gauges: Staleness::Directory,
+            unfinished: HashMap::new(),
+            agendas: Vec::new(),
             copies: Vec::new(),
             closing: false,
             exit: None,
@@ -100,10 +108,12 @@ impl ShardMemory {
         let scheduled = changes.iter().filter(|change| change.value.is_some());
         self.note_expiry(scheduled.filter_map(|change| Expiry::due_in(&change.key)).min());
         self.note_staleness(Staleness::after(&changes));
+        self.note_unfinished(&changes);
+        self.agendas.iter().for_each(|agenda| agenda.note_written(&changes));
         let growth = self.layers.acknowledge(changes, index_memory);
         self.hot_bytes += bytes;
         self.context.metrics.hot_bytes.inc_by(bytes as i64);
-        self.context.metrics.hot_state_bytes.inc_by(growth as i64);
+        self.context.metrics.hot_state_bytes.inc_by(growth);
     }
 
     pub(super) fn note_expiry(&mut self, due: Option<Timestamp>) {

@@ -13,6 +13,8 @@ mod erase;
 mod expiry;
 mod fetch;
 mod fetch_key;
+mod home;
+mod inflow;
 mod inheritance;
 mod load;
 mod log_driver;
@@ -29,6 +31,7 @@ mod sizes;
 mod split;
 mod subscriptions;
 mod takeover;
+mod transactions;
 mod usage;
 mod versions;
 mod writer;
@@ -39,13 +42,14 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use esker_types::{Epoch, Error, Result, ShardId, Slot, TopicName};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 pub(crate) use self::append::{PreparedAppend, fingerprint, no_records};
 pub(crate) use self::bounds::Resolved;
 pub(crate) use self::catalog::missing;
 pub(crate) use self::fetch::{ColdSnapshot, Fetched};
 pub(crate) use self::fetch_key::KeyFetched;
+pub(crate) use self::home::HomeChange;
 use self::load::LoadMeter;
 use self::memory::ShardMemory;
 pub(crate) use self::parents::is_partitioned;
@@ -54,9 +58,10 @@ use self::running::Exit;
 pub(crate) use self::schemas::{Registered, Registration, is_unvalidated, no_schema};
 use self::subscriptions::Subscriptions;
 pub(crate) use self::subscriptions::{
-    HomeStep, OriginHeaders, Reading, Report, Settlement, Take, Taken, is_origin_header,
+    Claim, HomeStep, OriginHeaders, Reading, Report, Settlement, Take, Taken, is_origin_header,
 };
 pub(crate) use self::takeover::take_over;
+pub(crate) use self::transactions::{Enlistment, Joining, Verdict, request_token};
 pub(crate) use self::versions::{check_versioned, no_key_versions};
 pub use self::writers::WRITER_HEARTBEAT;
 use crate::checkpoint::Checkpoint;
@@ -79,6 +84,12 @@ pub(crate) struct Shard {
     pub router: OnceLock<Weak<Router>>,
     subscriptions: Subscriptions,
     writers: writers::Writers,
+    /// Bytes of transactions' records that are being committed.
+    unstaging: Semaphore,
+    /// Fires when another cluster's records have got their place.
+    arrivals: Notify,
+    /// That of the links and policies that its agendas follow.
+    pub links_serial: watch::Sender<Option<u64>>,
     /// Wakes the writer: there is something to log, seal or trim.
     pub writer_wakeup: Notify,
     exit_requested: Notify,
@@ -97,6 +108,7 @@ impl Shard {
         let mut memory = self.memory.lock();
         (memory.closing, memory.stopped) = (true, true);
         memory.watched.clear();
+        memory.agendas.clear();
         drop(memory);
         self.stopped.send_if_modified(|stopped| stopped.is_none() && stopped.replace(reason).is_none());
     }

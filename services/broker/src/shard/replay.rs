@@ -15,6 +15,8 @@ use crate::roster::{Member, Roster};
 /// Most headers are shorter, so most entries take one read.
 const FIRST_READ_BYTES: u32 = 1024;
 const ENTRIES_PER_READ: u64 = 1024;
+/// The records of transactions lie in headers.
+const BYTES_PER_READ: u64 = 16 * esker_types::limits::MIB as u64;
 const READS_IN_FLIGHT: usize = 4;
 
 pub(super) async fn replay(roster: &Roster, shard: ShardId, segment: &Segment, memory: &mut ShardMemory) -> Result<()> {
@@ -50,7 +52,15 @@ async fn read_headers(bookie: &dyn Bookie, segment: SegmentId, entries: Range<u6
         if let Decoded::Needs(bytes) = decoded { Some((entry, *bytes)) } else { None }
     };
     let longer: Vec<_> = entries.clone().zip(&decoded).filter_map(needs).collect();
-    let mut longer = read_starts(bookie, segment, longer.into_iter()).await?.into_iter();
+    let (mut wholes, mut rest) = (Vec::new(), &longer[..]);
+    while !rest.is_empty() {
+        let mut sizes =
+            rest.iter().scan(0, |before, (_, bytes)| Some(std::mem::replace(before, *before + u64::from(*bytes))));
+        let some;
+        (some, rest) = rest.split_at(sizes.position(|before| before >= BYTES_PER_READ).unwrap_or(rest.len()));
+        wholes.extend(read_starts(bookie, segment, some.iter().copied()).await?);
+    }
+    let mut longer = wholes.into_iter();
     let complete = |(entry, decoded)| match decoded {
         Decoded::Whole(contents) => Ok(contents),
         Decoded::Needs(_) => match decode(entry, &longer.next().unwrap_or_default())? {

@@ -13,9 +13,10 @@ use super::inheritance::inherit_continually;
 use super::log_driver::LogDriver;
 use super::repair::repair_continually;
 use super::subscriptions::{measure_continually, serve_subscriptions};
+use super::transactions::finish_continually;
 use super::writer::Writer;
 use super::{Shard, moving};
-use crate::{Broker, tiering};
+use crate::{Broker, links, tiering};
 
 /// How long a closing shard waits for its last writes and the seal.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -72,6 +73,8 @@ impl RunningShard {
             AbortOnDropHandle::new(tokio::spawn(inherit_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(measure_continually(shard.clone()))),
             AbortOnDropHandle::new(tokio::spawn(repair_continually(shard.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(finish_continually(shard.clone(), broker.router.clone()))),
+            AbortOnDropHandle::new(tokio::spawn(links::replicate_continually(shard.clone(), broker.clone()))),
             AbortOnDropHandle::new(tokio::spawn(serve_subscriptions(shard.clone(), broker))),
         ];
         let drained_too_slowly = async {

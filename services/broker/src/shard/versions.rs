@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use esker_types::transaction::TransactionId;
 use esker_types::{
     Batch, BatchBuilder, Error, ErrorCode, Offset, Record, Result, StoredRecord, Timestamp, TopicConfig, TopicName,
     limits, partition_for,
@@ -11,6 +12,7 @@ use esker_types::{
 
 use super::draft::{Draft, Interruption, Step};
 use crate::state::partition_rows::TopicKind;
+use crate::state::row::Key;
 use crate::state::rows::{TopicHead, TopicRef};
 use crate::state::version_rows::{KeySecret, KeyVersion};
 
@@ -90,24 +92,61 @@ fn conflict(key: &[u8], expected: u64, current: u64, reached: u64) -> Error {
     }
 }
 
+/// Whose records are counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Counting {
+    Appending,
+    /// The keys are kept from all others until the transaction ends, so its versions hold.
+    Holding(TransactionId),
+    Committing(TransactionId),
+    /// They have their versions from another cluster.
+    Copying,
+}
+
+impl Counting {
+    /// The version that a key's next record follows.
+    fn base(self, row: &KeyVersion) -> Result<u64> {
+        let message = "its key is held by an open transaction";
+        match (self, row.held) {
+            (Self::Holding(own), Some((holder, version))) if holder == own => Ok(version),
+            (Self::Holding(_), Some(_)) => {
+                Err(Error::new(ErrorCode::TransactionConflict, format!("{message}; abort this one")))
+            }
+            (Self::Appending | Self::Copying, Some(_)) => {
+                Err(Error::unavailable(format!("{message}; nothing was stored")))
+            }
+            _ => Ok(row.stored),
+        }
+    }
+
+    fn row_after(self, row: KeyVersion, reached: u64) -> KeyVersion {
+        match self {
+            Self::Holding(own) => KeyVersion { held: Some((own, reached)), ..row },
+            Self::Committing(own) => {
+                KeyVersion { stored: reached, held: row.held.filter(|(holder, _)| *holder != own) }
+            }
+            Self::Appending | Self::Copying => KeyVersion { stored: reached, ..row },
+        }
+    }
+}
+
+/// The rows of the different keys in a batch.
+struct KeyRows<'a> {
+    places: HashMap<&'a [u8], usize>,
+    rows: Vec<(Key<KeyVersion>, KeyVersion)>,
+}
+
 impl Draft<'_> {
     /// Gives the records with their versions in them, and those versions. `new` is the end of a request.
-    pub(super) fn count_versions(&mut self, head: &TopicHead, new: &Batch) -> Step<(Batch, Vec<Option<u64>>)> {
+    pub(super) fn count_versions(
+        &mut self,
+        head: &TopicHead,
+        new: &Batch,
+        counting: Counting,
+    ) -> Step<(Batch, Vec<Option<u64>>)> {
         head.check_keys_belong(new)?;
-        let mut places = HashMap::new();
-        let mut keys = Vec::new();
-        for key in new.iter().filter_map(|stored| stored.record.key) {
-            places.entry(key).or_insert_with(|| {
-                keys.push(key);
-                keys.len() - 1
-            });
-        }
-        let (secret, is_first) = self.key_secret(head.topic)?;
-        let rows: Vec<_> = keys.iter().map(|key| head.topic.key_version(secret, key)).collect();
-        let found = if is_first { vec![None; rows.len()] } else { self.get_all(&rows)? };
-        let current: Vec<u64> = found.into_iter().map(|row| row.map_or(0, |row| row.0)).collect();
-
-        let mut reached = current.clone();
+        let KeyRows { places, rows } = self.key_rows(head.topic, new)?;
+        let mut reached = vec![None; rows.len()];
         let mut versions = Vec::with_capacity(new.len());
         for stored in new {
             let Some(key) = stored.record.key else {
@@ -115,17 +154,48 @@ impl Draft<'_> {
                 continue;
             };
             let place = places[key];
-            if let Some(expected) = stored.record.expected_version.filter(|expected| *expected != reached[place]) {
-                let error = conflict(key, expected, current[place], reached[place]);
-                return Err(Interruption::Refused(of_record(&stored, error)));
+            let current = counting.base(&rows[place].1).map_err(|error| of_record(&stored, error))?;
+            let last = reached[place].unwrap_or(current);
+            if let Some(expected) = stored.record.expected_version.filter(|expected| *expected != last) {
+                return Err(Interruption::Refused(of_record(&stored, conflict(key, expected, current, last))));
             }
-            reached[place] += 1;
-            versions.push(Some(reached[place]));
+            // A copy may skip versions, which have expired or been erased.
+            let version =
+                stored.record.key_version.filter(|_| counting == Counting::Copying).unwrap_or(last.saturating_add(1));
+            if version <= last {
+                let message = format!("a key has version {last} here already, so the clusters' histories have parted");
+                return Err(Error::new(ErrorCode::VersionConflict, message).into());
+            }
+            reached[place] = Some(version);
+            versions.push(Some(version));
         }
-        for (row, version) in rows.iter().zip(reached) {
-            self.change(row.put(&KeyVersion(version))?);
+        for ((key, row), version) in rows.into_iter().zip(reached.into_iter().flatten()) {
+            self.change(key.put(&counting.row_after(row, version))?);
         }
         Ok((with_versions(new, &versions), versions))
+    }
+
+    /// For the records of a transaction that is aborted.
+    pub(super) fn free_keys(&mut self, head: &TopicHead, records: &Batch, transaction: TransactionId) -> Step<()> {
+        for (key, row) in self.key_rows(head.topic, records)?.rows {
+            if row.held.is_some_and(|(holder, _)| holder == transaction) {
+                self.change(if row.stored == 0 { key.delete() } else { key.put(&KeyVersion { held: None, ..row })? });
+            }
+        }
+        Ok(())
+    }
+
+    fn key_rows<'a>(&mut self, topic: TopicRef, records: &'a Batch) -> Step<KeyRows<'a>> {
+        let (secret, is_first) = self.key_secret(topic)?;
+        let (mut places, mut keys) = (HashMap::new(), Vec::new());
+        for key in records.iter().filter_map(|stored| stored.record.key) {
+            places.entry(key).or_insert_with(|| {
+                keys.push(topic.key_version(secret, key));
+                keys.len() - 1
+            });
+        }
+        let found = if is_first { vec![None; keys.len()] } else { self.get_all(&keys)? };
+        Ok(KeyRows { places, rows: keys.into_iter().zip(found.into_iter().map(Option::unwrap_or_default)).collect() })
     }
 
     /// Also says whether it is new, so that no key has a row yet.

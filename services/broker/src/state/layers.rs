@@ -144,10 +144,11 @@ impl Layers {
     }
 
     /// Moves a change into the newest layer, along with `index_memory` bytes that its segment is charged.
-    /// Gives how much the layer grew.
-    pub(crate) fn acknowledge(&mut self, changes: Vec<Change>, index_memory: usize) -> usize {
+    /// Gives how much the layer grew, or shrank.
+    pub(crate) fn acknowledge(&mut self, changes: Vec<Change>, index_memory: usize) -> i64 {
         let Some(layer) = self.hot.back_mut() else { return 0 };
-        let mut growth = index_memory;
+        let before = layer.memory;
+        layer.memory += index_memory;
         for change in changes {
             if let Some((_, unacknowledged)) = self.sequenced.get_mut(&change.key) {
                 *unacknowledged -= 1;
@@ -155,13 +156,10 @@ impl Layers {
                     self.sequenced.remove(&change.key);
                 }
             }
-            let memory = change.memory();
-            if layer.rows.insert(change.key.clone(), change).is_none() {
-                growth += memory;
-            }
+            layer.memory += change.memory();
+            layer.memory -= layer.rows.insert(change.key.clone(), change).map_or(0, |replaced| replaced.memory());
         }
-        layer.memory += growth;
-        growth
+        layer.memory as i64 - before as i64
     }
 
     /// `changes` are durable in the checkpoint.

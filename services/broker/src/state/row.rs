@@ -59,6 +59,11 @@ impl<R: Row> Key<R> {
         Self { bytes: parts.concat().into(), row: PhantomData }
     }
 
+    /// For the key of a row of this kind that has been found.
+    pub(crate) fn of(bytes: Bytes) -> Self {
+        Self { bytes, row: PhantomData }
+    }
+
     pub(crate) fn put(&self, row: &R) -> Result<Change> {
         let value = postcard::to_extend(row, vec![R::VERSION]).map_err(|error| Error::internal(error.to_string()))?;
         Ok(Change { key: self.bytes.clone(), value: Some(value.into_boxed_slice().into()), expires: None })

@@ -8,9 +8,11 @@ use esker_types::subscription::{Scope, SubscriptionConfig, SubscriptionName, Sub
 use esker_types::{Namespace, Position, Result, Slot, Timestamp, TopicName};
 use serde::{Deserialize, Serialize};
 
+use super::link_rows::Relayed;
 use super::partition_rows::Revision;
 use super::row::{Key, KeyRange, Row};
 use super::rows::TopicRef;
+use super::transaction_rows::ClaimsRow;
 
 const REDRIVE_PREFIX: &str = "redrive-";
 
@@ -165,5 +167,13 @@ impl Details {
 
     pub(crate) fn burial(self) -> Key<Burial> {
         self.key(b"b", b"")
+    }
+
+    pub(crate) fn claims(self) -> Key<ClaimsRow> {
+        self.key(b"t", b"")
+    }
+
+    pub(crate) fn relayed(self, link: &str) -> Key<Relayed> {
+        self.key(b"r", link.as_bytes())
     }
 }

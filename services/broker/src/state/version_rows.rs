@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use esker_types::transaction::TransactionId;
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher24;
 
@@ -21,9 +22,13 @@ impl KeySecret {
     }
 }
 
-/// How many records a key has had.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct KeyVersion(pub u64);
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct KeyVersion {
+    /// How many records the key has had.
+    pub stored: u64,
+    /// An open transaction that has records of it, and the version of its last.
+    pub held: Option<(TransactionId, u64)>,
+}
 
 impl Row for KeyVersion {}
 

@@ -1,6 +1,7 @@
 //! Subscriptions as adapters use them. Each topic or partition keeps its own state on its own shard, so the broker
 //! that takes a request only finds those `places` and asks them.
 
+mod claiming;
 mod gauges;
 mod lifecycle;
 mod newcomers;
@@ -163,7 +164,7 @@ impl Subscription {
         self.settle(ids, Settlement::Extend(by)).await
     }
 
-    async fn settle(&self, ids: AckIds, settlement: Settlement) -> Result<AckIds> {
+    async fn locate(&self, ids: AckIds) -> Result<Vec<(Place, Issuer, Vec<Stamp>)>> {
         if ids.is_empty() {
             self.describe().await?;
         }
@@ -176,7 +177,11 @@ impl Subscription {
                 self.of
             )));
         }
-        let settlement = &settlement;
+        Ok(groups)
+    }
+
+    async fn settle(&self, ids: AckIds, settlement: Settlement) -> Result<AckIds> {
+        let (groups, settlement) = (self.locate(ids).await?, &settlement);
         let settle = |(place, issuer, stamps): (Place, Issuer, Vec<Stamp>)| async move {
             let (name, member, settlement) = (place.name.clone(), self.member.clone(), settlement.clone());
             let call =

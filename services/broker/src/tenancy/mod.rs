@@ -74,6 +74,7 @@ impl Broker {
         let mut wanted = present.clone();
         change(&mut wanted);
         self.check_reserved_policies(group, present, &wanted)?;
+        self.check_linked(&before.links, present, &wanted)?;
         if wanted.bucket != present.bucket
             && let Some(url) = &mut wanted.bucket
         {

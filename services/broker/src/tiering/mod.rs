@@ -18,6 +18,7 @@ mod purge;
 mod repack;
 mod requests;
 mod rewrite;
+mod spill;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -20,6 +20,7 @@ use super::columns::Offloaded;
 use super::commit::{Commit, upload_and_commit};
 use super::key_index::Effort;
 use super::merge::stays_packed;
+use super::spill::Spill;
 use crate::roster::Member;
 use crate::shard::Shard;
 use crate::state::row::{Change, Row};
@@ -113,14 +114,17 @@ fn next_round(shard: &Shard, attempt: usize) -> Result<Option<Round>> {
 }
 
 #[tracing::instrument(target = "spans", level = "trace", skip_all, fields(shard = %shard.id, segments = round.segments))]
-async fn offload(shard: &Shard, round: Round) -> Result<()> {
+async fn offload(shard: &Shard, mut round: Round) -> Result<()> {
     let (plan, topics) = plan(shard, &round).await?;
-    let paths: Vec<String> = plan.files.iter().map(|file| file.path.clone()).collect();
+    let spill = Spill::out_of(shard, &mut round.rows).await?;
+    let paths: Vec<String> = plan.files.iter().map(|file| &file.path).chain(spill.paths()).cloned().collect();
     let mut to_index = Vec::new();
     let work = async {
-        let written = if paths.is_empty() { Vec::new() } else { round.bookie.offloader.offload(plan).await? };
+        let written = if plan.files.is_empty() { Vec::new() } else { round.bookie.offloader.offload(plan).await? };
         check_complete(&topics, &written)?;
+        spill.upload(shard).await?;
         let mut commit = Commit::begin(shard).await;
+        spill.add_to(&mut commit)?;
         for (name, head) in heads_in(&round.rows)?
             .into_iter()
             .filter(|(_, head)| head.end_offset > Offset(0) || head.erasures.count > 0)

@@ -30,7 +30,8 @@ use crate::schemas::{NUMBER, set as set_schema, validating, violator};
 use crate::subscriptions::rig::{HOUR, Queue, batch_of, counted, keyed as keyed_by, of_type, offsets};
 use crate::subscriptions::several_topics::{in_namespace, matching};
 use crate::tenancy::{retain_all, tenant};
-use crate::versions::{by_producer, create, expecting};
+use crate::transactions::{begin, claim, stage};
+use crate::versions::{by_producer, create, expecting, history};
 use crate::views::of_key;
 use crate::world::{drain, metric_of, name, numbered, records, sequenced, until};
 
@@ -188,6 +189,30 @@ async fn check_tenant(broker: &Broker) {
     }
 }
 
+/// Leaves a transaction with a claim, a held key, records in the bucket and records in the log. Its id is in `ids`.
+async fn write_transaction(broker: &Broker) {
+    let id = begin(broker).await;
+    broker.append(&name("ids"), records(&[id.to_string()])).await.unwrap();
+    let replicated = SubscriptionSettings { is_replicated: Some(true), ..of_type(SubscriptionType::Shared) };
+    let queue = Queue::on(broker, "ids", "s").with(replicated).await;
+    claim(&queue, id, &queue.take("c", 1).await).await.unwrap();
+    create(broker, "held", None).await;
+    stage(broker, id, "held", expecting(&[("a", 0)])).await.unwrap();
+    broker.offload(&name("ids")).await.unwrap();
+    stage(broker, id, "held", by_producer(0, expecting(&[("a", 1)]))).await.unwrap();
+}
+
+async fn check_transaction(broker: &Broker) {
+    let ids = drain(&mut broker.cursor(&name("ids"), Position::Earliest, None).await.unwrap()).await.unwrap();
+    let id = ids[0].parse().unwrap();
+    assert_eq!(broker.append(&name("held"), keyed_by(&["a"])).await.unwrap_err().code, ErrorCode::Unavailable);
+    assert_eq!(stage(broker, id, "held", by_producer(0, expecting(&[("a", 1)]))).await.unwrap().duplicates, 1);
+    broker.commit(id).await.unwrap();
+    assert_eq!(history(broker, "held", "a", 0).await.unwrap(), [1, 2]);
+    let subscription = Queue::on(broker, "ids", "s").0.describe().await.unwrap();
+    assert_eq!((subscription.stats.backlog, subscription.config.is_replicated), (0, true));
+}
+
 async fn write(directory: &Path) {
     let node = open(directory, WRITTEN_AT).await;
     let broker = node.broker();
@@ -209,6 +234,7 @@ async fn write(directory: &Path) {
     broker.append(&name("deleted"), records(&["gone"])).await.unwrap();
     broker.offload(&name("both")).await.unwrap();
     broker.load_table(&name("both")).await.unwrap();
+    write_transaction(&broker).await;
     broker.append(&name("both"), sequenced("p", 1, &[r#"{"tier":"hot"}"#])).await.unwrap();
     broker.delete(&name("deleted")).await.unwrap();
     broker.append(&name("keys"), keyed_by(&["once"])).await.unwrap();
@@ -230,6 +256,7 @@ async fn check(directory: &Path) {
     // Only an index that cannot be read has a key read fall back on the cursor.
     assert!(metric_of(&node, "cold_read_bytes_total") < 1000);
     check_for_adapters(&broker).await;
+    check_transaction(&broker).await;
     check_tenant(&broker).await;
     assert_eq!(read("shared").await.unwrap(), ["keyed"]);
     assert_eq!(read("deleted").await.unwrap_err().code, ErrorCode::NotFound);

@@ -24,6 +24,7 @@ mod tenancy;
 mod tenant_buckets;
 mod tiers;
 mod topics;
+mod transactions;
 mod versions;
 mod views;
 mod world;

@@ -4,6 +4,7 @@
 //! names another build to test, such as an optimized one.
 
 mod aftermath;
+mod bank;
 mod changes;
 mod erasure;
 mod node_faults;

@@ -113,3 +113,14 @@ async fn the_comparison_judges_no_ratio_without_a_peer() {
     assert!(case["entries"][0]["rounds"][0]["end_to_end"]["bytes"].as_u64().unwrap() >= 10 * 1024);
     assert!(case["goals"][0][1]["met"].is_null(), "{report}");
 }
+
+#[tokio::test]
+async fn transactions_and_a_link_store_each_record_once() {
+    for suite in ["transactions", "link"] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_esker"));
+        command.args(["bench", suite, "--records", "10KB", "--size", "15MB", "--rounds", "1"]);
+        let output = command.kill_on_drop(true).output().await.unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(String::from_utf8_lossy(&output.stdout).contains("or more"));
+    }
+}

@@ -64,13 +64,7 @@ impl Machine {
     /// Leaves out what the consumer cannot have meant: dead letters, and the delayed records that it has read and
     /// not delivered.
     pub fn ack_through(&mut self, last: Offset) -> Result<()> {
-        if !self.config.kind.has_one_active_consumer() {
-            return Err(Error::invalid(format!(
-                "a {} subscription takes no cumulative ack, which would cover other consumers' records",
-                self.config.kind
-            )));
-        }
-        self.check_exist([last])?;
+        self.check_cumulative(last)?;
         let mut covered: RoaringTreemap = within(self.ledger.plain(), 0..last.0 + 1).collect();
         covered.extend(within(self.ledger.delivered(), 0..last.0 + 1));
         for offset in covered {
@@ -80,5 +74,15 @@ impl Machine {
         }
         self.counters.acked += self.ledger.pass(last.0 + 1);
         Ok(())
+    }
+
+    pub(super) fn check_cumulative(&self, last: Offset) -> Result<()> {
+        if !self.config.kind.has_one_active_consumer() {
+            return Err(Error::invalid(format!(
+                "a {} subscription takes no cumulative ack, which would cover other consumers' records",
+                self.config.kind
+            )));
+        }
+        self.check_exist([last])
     }
 }

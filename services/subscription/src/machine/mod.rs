@@ -7,6 +7,7 @@ mod reading;
 mod settling;
 mod skipping;
 mod storing;
+mod withholding;
 
 use std::ops::Range;
 

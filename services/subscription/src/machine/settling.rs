@@ -170,13 +170,16 @@ impl Machine {
         self.leases.close(slot);
     }
 
-    fn return_record(&mut self, offset: u64, why: &Return) {
+    /// `None` unless the record was in flight, and is still to be acknowledged.
+    pub(super) fn take_from_consumer(&mut self, offset: u64) -> Option<Traits> {
         if let Some(key) = self.leases.get_mut(offset).and_then(|lease| lease.traits.key) {
             self.queue.keys.stop_flow(key);
         }
-        let Some(traits) = self.end_lease(offset, true).filter(|_| self.ledger.is_pending(offset)) else {
-            return;
-        };
+        self.end_lease(offset, true).filter(|_| self.ledger.is_pending(offset))
+    }
+
+    fn return_record(&mut self, offset: u64, why: &Return) {
+        let Some(traits) = self.take_from_consumer(offset) else { return };
         let deliveries = self.ledger.deliveries(offset);
         let is_spent = self.config.max_deliveries.is_some_and(|most| deliveries >= most);
         match why {

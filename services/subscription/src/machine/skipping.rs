@@ -1,5 +1,7 @@
 //! Passes over records that nobody has acknowledged: on request, or because they are too old.
 
+use std::ops::Range;
+
 use esker_types::{Offset, Timestamp};
 use roaring::RoaringTreemap;
 
@@ -17,6 +19,18 @@ impl Machine {
         let skipped = settled + self.ledger.pass(to);
         self.counters.skipped += skipped;
         skipped
+    }
+
+    /// Passes over these records alone.
+    pub fn skip_run(&mut self, run: Range<Offset>) {
+        let (run, frontier) = (run.start.0..run.end.0.min(self.topic.end), self.ledger.frontier());
+        let mut open: Vec<u64> = self.ledger.pending_within(run.clone()).collect();
+        if run.start <= frontier {
+            self.counters.skipped += self.ledger.pass(run.end);
+        } else {
+            open.extend(run);
+        }
+        self.counters.skipped += open.into_iter().filter(|offset| self.settle(*offset)).count() as u64;
     }
 
     /// Passes over the oldest `count` unacknowledged records, and gives how many there were.

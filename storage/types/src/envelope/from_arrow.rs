@@ -63,6 +63,7 @@ pub fn stored_from_arrow(columns: &RecordBatch) -> Result<Batch> {
     let (offsets, publish_times) = (numbers(OFFSET)?, cells(columns, PUBLISH_TIME, TimeCells::of)?);
     let (producers, sequences, key_versions) = (bytes(PRODUCER)?, numbers(SEQUENCE)?, numbers(KEY_VERSION)?);
     let (clusters, origin_offsets) = (bytes(ORIGIN_CLUSTER)?, numbers(ORIGIN_OFFSET)?);
+    let origin_times = cells(columns, ORIGIN_PUBLISH_TIME, TimeCells::of)?;
     let (schema_versions, transactions, protocols) = (numbers(SCHEMA_VERSION)?, bytes(TRANSACTION)?, bytes(PROTOCOL)?);
 
     let mut builder = BatchBuilder::with_capacity(likely_bytes(columns));
@@ -76,7 +77,8 @@ pub fn stored_from_arrow(columns: &RecordBatch) -> Result<Batch> {
             record.sequence = producers.text(row).map(|producer| Sequence { producer, number: number as u64 });
         }
         if let Some(offset) = origin_offsets.get(row) {
-            record.origin = clusters.text(row).map(|cluster| Origin { cluster, offset: Offset(offset as u64) });
+            let (offset, publish_time) = (Offset(offset as u64), origin_times.get(row).unwrap_or(publish_time));
+            record.origin = clusters.text(row).map(|cluster| Origin { cluster, offset, publish_time });
         }
         record.key_version = key_versions.get(row).map(|version| version as u64);
         record.schema_version = schema_versions.get(row).map(|version| version as u64);

@@ -25,6 +25,7 @@ pub const DELIVER_AT: &str = "_deliver_at";
 pub const SCHEMA_VERSION: &str = "_schema_version";
 pub const ORIGIN_CLUSTER: &str = "_origin_cluster";
 pub const ORIGIN_OFFSET: &str = "_origin_offset";
+pub const ORIGIN_PUBLISH_TIME: &str = "_origin_publish_time";
 pub const TRANSACTION: &str = "_transaction";
 pub const PROTOCOL: &str = "_protocol";
 /// Only in appends.
@@ -81,8 +82,19 @@ pub fn full_schema() -> SchemaRef {
             field(13, ORIGIN_OFFSET, DataType::Int64, true),
             field(14, TRANSACTION, DataType::Binary, true),
             field(15, PROTOCOL, DataType::Binary, true),
+            field(17, ORIGIN_PUBLISH_TIME, timestamp_type(), true),
         ];
         Arc::new(Schema::new(schema().fields().iter().cloned().chain(reserved.map(Arc::new)).collect::<Vec<_>>()))
+    });
+    SCHEMA.clone()
+}
+
+/// What reads and SQL give: [`schema`], the time of a delayed record, and where a replicated one began.
+pub fn read_schema() -> SchemaRef {
+    static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+        let mut fields = full_schema().fields().to_vec();
+        fields.retain(|field| ![SCHEMA_VERSION, TRANSACTION, PROTOCOL].contains(&field.name().as_str()));
+        Arc::new(Schema::new(fields))
     });
     SCHEMA.clone()
 }

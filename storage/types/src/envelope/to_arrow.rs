@@ -60,6 +60,7 @@ struct Columns {
     schema_version: Numbers,
     origin_cluster: Cells<Utf8Type>,
     origin_offset: Numbers,
+    origin_publish_time: Numbers,
     transaction: Cells<BinaryType>,
     protocol: Cells<BinaryType>,
 }
@@ -83,6 +84,7 @@ impl Columns {
             schema_version: numbers(SCHEMA_VERSION),
             origin_cluster: Cells::new(size(ORIGIN_CLUSTER), 0),
             origin_offset: numbers(ORIGIN_OFFSET),
+            origin_publish_time: numbers(ORIGIN_PUBLISH_TIME),
             transaction: Cells::new(size(TRANSACTION), 0),
             protocol: Cells::new(size(PROTOCOL), 0),
         }
@@ -103,8 +105,11 @@ impl Columns {
         self.sequence.set(row, record.sequence.map(|sequence| sequence.number as i64));
         self.deliver_at.set(row, record.deliver_at.map(|time| time.0));
         self.schema_version.set(row, record.schema_version.map(|version| version as i64));
-        self.origin_cluster.set(row, record.origin.map(|origin| origin.cluster));
-        self.origin_offset.set(row, record.origin.map(|origin| origin.offset.0 as i64));
+        if let Some(origin) = record.origin {
+            self.origin_cluster.set(row, Some(origin.cluster));
+            self.origin_offset.set(row, Some(origin.offset.0 as i64));
+            self.origin_publish_time.set(row, Some(origin.publish_time.0));
+        }
         self.transaction.set(row, record.transaction);
         self.protocol.set(row, record.protocol);
     }
@@ -125,6 +130,7 @@ impl Columns {
             SCHEMA_VERSION => Arc::new(self.schema_version.finish()),
             ORIGIN_CLUSTER => self.origin_cluster.finish(),
             ORIGIN_OFFSET => Arc::new(self.origin_offset.finish()),
+            ORIGIN_PUBLISH_TIME => self.origin_publish_time.finish_as_times(),
             TRANSACTION => self.transaction.finish(),
             PROTOCOL => self.protocol.finish(),
             other => return Err(ArrowError::SchemaError(format!("{other} is not an envelope column"))),

@@ -111,6 +111,8 @@ pub struct SubscriptionConfig {
     pub selection: Option<Selection>,
     /// Whether records that a protocol sent as one go to a consumer as one; see [`crate::Bundling`].
     pub keeps_bundles: bool,
+    /// Whether the clusters that get its topics also get its position.
+    pub is_replicated: bool,
 }
 
 impl Default for SubscriptionConfig {
@@ -126,6 +128,7 @@ impl Default for SubscriptionConfig {
             filter: None,
             selection: None,
             keeps_bundles: false,
+            is_replicated: false,
         }
     }
 }
@@ -144,6 +147,26 @@ pub struct SubscriptionSettings {
     pub selection: Option<Selection>,
     /// Only an adapter sets it. Left out, it stays.
     pub keeps_bundles: Option<bool>,
+    pub is_replicated: Option<bool>,
+}
+
+/// Leaves out what is switched off.
+impl From<SubscriptionConfig> for SubscriptionSettings {
+    fn from(config: SubscriptionConfig) -> Self {
+        Self {
+            kind: Some(config.kind),
+            ack_timeout: Some(config.ack_timeout),
+            consumer_timeout: Some(config.consumer_timeout),
+            max_deliveries: config.max_deliveries.map(Some),
+            dead_letter_topic: config.dead_letter_topic.map(Some),
+            backoff: config.backoff.map(Some),
+            max_per_key: config.max_per_key.map(Some),
+            filter: config.filter.map(Some),
+            selection: config.selection,
+            keeps_bundles: config.keeps_bundles.then_some(true),
+            is_replicated: config.is_replicated.then_some(true),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -191,6 +214,7 @@ impl SubscriptionChange {
             filter: given.filter.unwrap_or(base.filter).filter(|filter| *filter != Filter::default()),
             selection: given.selection.or(base.selection),
             keeps_bundles: given.keeps_bundles.unwrap_or(current.is_some_and(|current| current.keeps_bundles)),
+            is_replicated: given.is_replicated.unwrap_or(base.is_replicated),
         };
         if config.max_deliveries.is_some() && config.dead_letter_topic.is_none() {
             config.dead_letter_topic = Some(default_dead_letter_topic(to)?);

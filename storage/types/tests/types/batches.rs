@@ -23,7 +23,7 @@ fn a_record_with_every_field_keeps_its_version_1_bytes() {
         key_version: Some(4),
         deliver_at: Some(Timestamp(3)),
         schema_version: Some(7),
-        origin: Some(Origin { cluster: "c", offset: Offset(8) }),
+        origin: Some(Origin { cluster: "c", offset: Offset(8), publish_time: Timestamp(9) }),
         transaction: Some(b"t"),
         protocol: Some(b""),
         expected_version: None,

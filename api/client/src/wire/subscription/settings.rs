@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 use super::FilterSettings;
+use crate::wire::object::given;
 use crate::wire::scalars::Parsed;
 use crate::wire::{DurationField, Object, PositionField};
 
@@ -68,6 +69,9 @@ pub struct SubscriptionBody {
     /// For a namespace's subscription: a regex that matches the whole name of each of its topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
+    /// Whether the clusters that get its topics also get its position. Off by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicated: Option<bool>,
 }
 
 /// The delay of a nack that names none: `min` after the first delivery, doubling up to `max`.
@@ -78,11 +82,6 @@ pub struct BackoffSettings {
     pub min: DurationField,
     #[schema(value_type = String, example = "5m")]
     pub max: DurationField,
-}
-
-/// Keeps a null from being taken for a field that is left out.
-fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
 }
 
 fn given_object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
@@ -120,6 +119,7 @@ impl SubscriptionBody {
             filter: self.filter.map(|given| given.map(Into::into)),
             selection,
             keeps_bundles: None,
+            is_replicated: self.replicated,
         };
         Ok(SubscriptionChange { mode, settings, from: self.from.map(|from| from.0) })
     }
@@ -146,26 +146,14 @@ impl From<SubscriptionChange> for SubscriptionBody {
             filter: settings.filter.map(|given| given.map(Into::into)),
             topics,
             pattern,
+            replicated: settings.is_replicated,
         }
     }
 }
 
-/// Leaves out what is switched off.
 impl From<SubscriptionConfig> for SubscriptionBody {
     fn from(config: SubscriptionConfig) -> Self {
-        let settings = SubscriptionSettings {
-            kind: Some(config.kind),
-            ack_timeout: Some(config.ack_timeout),
-            consumer_timeout: Some(config.consumer_timeout),
-            max_deliveries: config.max_deliveries.map(Some),
-            dead_letter_topic: config.dead_letter_topic.map(Some),
-            backoff: config.backoff.map(Some),
-            max_per_key: config.max_per_key.map(Some),
-            filter: config.filter.map(Some),
-            selection: config.selection,
-            keeps_bundles: None,
-        };
-        SubscriptionChange { settings, ..SubscriptionChange::default() }.into()
+        SubscriptionChange { settings: config.into(), ..SubscriptionChange::default() }.into()
     }
 }
 

@@ -161,7 +161,7 @@ async fn a_bad_request_names_its_cause_and_changes_nothing() {
         ("ack", r#"{"offsets":[0],"through":0}"#, "exactly one of"),
         ("ack", r#"{"offsets":[0,18446744073709551616]}"#, "offsets[1]"),
         ("ack", r#"{"offsets":[0]} {}"#, "malformed JSON"),
-        ("ack?transaction=1", r#"{"offsets":[0]}"#, "unknown parameter `transaction`"),
+        ("ack?transaction=1", r#"{"offsets":[0]}"#, "not a transaction's id"),
         ("nack", "", "missing field `ack_ids`"),
         ("nack", &format!(r#"{{"ack_ids":[{id}],"delay":"2y"}}"#), "delay must be from"),
         ("nack", &format!(r#"{{"ack_ids":[{id}],"reason":"{reason}"}}"#), "a reason may have"),

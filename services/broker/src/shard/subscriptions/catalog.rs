@@ -175,6 +175,7 @@ impl Shard {
     }
 
     async fn tell_loaded(&self, address: Address) -> Result<()> {
+        self.note_consumed(&address.name);
         let loading = self.subscriptions.open.lock().get(&address).cloned();
         let Some(mut loading) = loading else { return Ok(()) };
         let loaded = loading.wait_for(Option::is_some).await.ok().and_then(|loaded| loaded.clone());

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use esker_subscription::{ConsumerId, Machine};
-use esker_types::{Offset, Result, Timestamp};
+use esker_types::{Error, Offset, Result, Timestamp};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Address;
+use super::claims::Claims;
 use super::payloads::Payloads;
 use super::reading::Scan;
 use crate::Broker;
@@ -44,6 +45,7 @@ pub(super) struct State {
     pub serial: u64,
     pub burial: Option<Burial>,
     pub burial_changed: bool,
+    pub claims: Claims,
     pub payloads: Payloads,
     /// Records looked at since the last write.
     pub examined: usize,
@@ -68,6 +70,18 @@ impl Live {
         let Definition { id, home, .. } = state.definition;
         let era = state.generation.wrapping_add(home.map_or(0, |_| id as u32));
         (home.unwrap_or(id) as u32, self.broker.context.incarnation << 32 | u64::from(era))
+    }
+
+    /// Refuses the ack ids of another subscription, and says whether they are from after the last seek.
+    pub(super) fn is_of_this_era(&self, state: &State, (tag, era): (u32, u64)) -> Result<bool> {
+        let (own, present) = self.tag_and_era(state);
+        if own != tag {
+            let subscription = self.address.member.on(&self.address.name);
+            return Err(Error::invalid(format!(
+                "an ack id is not of {subscription}, or is from before it was created anew"
+            )));
+        }
+        Ok(present == era)
     }
 
     pub(super) async fn offsets(&self, shard: &Shard) -> Result<Range<Offset>> {

@@ -4,6 +4,7 @@
 
 mod backlogs;
 mod catalog;
+mod claims;
 mod dead_letters;
 mod live;
 mod payloads;
@@ -24,6 +25,7 @@ use tokio::task::JoinSet;
 pub(crate) use self::backlogs::Reading;
 pub(super) use self::backlogs::{Measured, Staleness, measure_continually};
 pub(crate) use self::catalog::HomeStep;
+pub(crate) use self::claims::Claim;
 pub(crate) use self::dead_letters::{OriginHeaders, is_origin_header};
 use self::live::Live;
 pub(crate) use self::receiving::{Take, Taken};

@@ -1,10 +1,11 @@
 //! Everything but a receive that is asked of a subscription on one topic.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use esker_subscription::Visitor;
 use esker_types::subscription::{ConsumerInfo, ConsumerName, MemberInfo, Nack, Skip, Stamp, SubscriptionStats};
-use esker_types::{Error, Offset, Position, Result, TopicName};
+use esker_types::{Offset, Position, Result, TopicName};
 use serde::{Deserialize, Serialize};
 
 use super::live::{Live, State};
@@ -56,19 +57,15 @@ impl Shard {
         &self,
         name: &TopicName,
         member: &Member,
-        (tag, era): (u32, u64),
+        issuer: (u32, u64),
         stamps: &[Stamp],
         settlement: &Settlement,
     ) -> Result<Vec<Stamp>> {
-        self.change(name, member, |live, state| match (live.tag_and_era(state), settlement) {
-            ((own, _), _) if own != tag => Err(Error::invalid(format!(
-                "an ack id is not of {}, or is from before it was created anew",
-                member.on(name)
-            ))),
-            ((_, present), _) if present != era => Ok(stamps.to_vec()),
-            (_, Settlement::Ack) => state.machine.ack(stamps).map(|()| Vec::new()),
-            (_, Settlement::Nack(nack)) => state.machine.nack(stamps, nack),
-            (_, Settlement::Extend(by)) => state.machine.extend(stamps, *by),
+        self.change(name, member, |live, state| match settlement {
+            _ if !live.is_of_this_era(state, issuer)? => Ok(stamps.to_vec()),
+            Settlement::Ack => state.machine.ack(stamps).map(|()| Vec::new()),
+            Settlement::Nack(nack) => state.machine.nack(stamps, nack),
+            Settlement::Extend(by) => state.machine.extend(stamps, *by),
         })
         .await
     }
@@ -128,7 +125,7 @@ impl Shard {
         let offset = self.offset_of(name, to).await?;
         self.change_or_drop(name, member, |state| {
             state.machine.seek(offset);
-            (state.generation, state.burial) = (state.generation + 1, None);
+            (state.generation, state.burial, state.claims) = (state.generation + 1, None, <_>::default());
             Ok(())
         })
         .await
@@ -145,6 +142,21 @@ impl Shard {
                 self.change_or_drop(name, member, |state| Ok(state.machine.skip_to(offset))).await
             }
         }
+    }
+
+    /// For records that the subscription with this id has acknowledged in another cluster.
+    pub(crate) async fn pass_over(
+        &self,
+        name: &TopicName,
+        member: &Member,
+        id: u64,
+        runs: &[Range<Offset>],
+    ) -> Result<()> {
+        self.change(name, member, |_, state| {
+            runs.iter().filter(|_| state.definition.id == id).for_each(|run| state.machine.skip_run(run.clone()));
+            Ok(())
+        })
+        .await
     }
 
     /// Makes dead letters deliverable again, if they came from this very log. Gives those that it no longer holds.

@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use esker_subscription::{CHUNK, Changes, CompiledFilter, Machine, Stored};
-use esker_types::{Error, Offset, Result};
+use esker_types::subscription::SubscriptionConfig;
+use esker_types::{Error, Offset, Result, TopicName};
 use tokio::time::Instant;
 
 use super::Address;
+use super::claims::Claims;
 use super::live::{Live, State};
 use crate::Broker;
 use crate::cursor::TopicReader;
@@ -28,7 +30,7 @@ fn change<R: Row>(key: Key<R>, row: Option<&R>) -> Result<Change> {
 }
 
 impl Shard {
-    pub(super) async fn all_rows<R: Row>(&self, keys: KeyRange<R>) -> Result<Vec<R>> {
+    pub(crate) async fn all_rows<R: Row>(&self, keys: KeyRange<R>) -> Result<Vec<R>> {
         let (mut keys, mut all) = (keys.bytes, Vec::new());
         loop {
             let rows = self.scan_acknowledged(keys.clone(), ROWS_PER_STEP).await?;
@@ -52,6 +54,10 @@ impl Shard {
             })
             .await?;
         }
+    }
+
+    pub(super) fn note_consumed(&self, name: &TopicName) {
+        self.memory.lock().agendas.iter().for_each(|agenda| agenda.note_consumed(name));
     }
 
     async fn definition_and_standing(&self, address: &Address) -> Result<(Definition, Standing)> {
@@ -78,7 +84,8 @@ impl Live {
         if stored.progress.in_flight > 0 {
             stored.handouts = shard.all_rows(details.handouts()).await?;
         }
-        let burial = shard.inspect(|memory| memory.get(&details.burial())).await?;
+        let (burial, claims) =
+            shard.inspect(|memory| Ok((memory.get(&details.burial())?, memory.get(&details.claims())?))).await?;
         // A write of its last time in memory may have landed between those reads.
         if shard.definition_and_standing(&address).await?.1 != standing {
             return Err(moving());
@@ -91,6 +98,7 @@ impl Live {
             serial,
             burial,
             burial_changed: false,
+            claims: Claims::restore(claims)?,
             payloads: <_>::default(),
             examined: 0,
             waiters: <_>::default(),
@@ -134,20 +142,30 @@ impl Live {
 
     /// Answers once every change made so far is durable.
     pub(super) async fn store(&self, shard: &Shard) -> Result<()> {
-        let id = self.state.lock().definition.id;
-        shard.decide(|draft| self.draft(draft, id)).await
+        self.store_with(shard, |_| Ok(())).await
     }
 
-    fn draft(&self, draft: &mut Draft<'_>, id: u64) -> Step<()> {
+    /// As [`Self::store`], in one write with what `logic` drafts. That must ask for its rows before it changes the state.
+    pub(super) async fn store_with(&self, shard: &Shard, logic: impl Fn(&mut Draft<'_>) -> Step<()>) -> Result<()> {
+        let Definition { id, config: SubscriptionConfig { is_replicated, .. }, .. } = self.state.lock().definition;
+        shard.decide(|draft| self.draft(draft, id, &logic)).await?;
+        if is_replicated {
+            shard.note_consumed(&self.address.name);
+        }
+        Ok(())
+    }
+
+    fn draft(&self, draft: &mut Draft<'_>, id: u64, logic: impl Fn(&mut Draft<'_>) -> Step<()>) -> Step<()> {
         let Address { name, topic, .. } = &self.address;
         let head = draft.get(&TopicHead::key(name))?.filter(|head| head.topic == *topic);
         let standing = draft.get(&topic.standing(id))?;
+        logic(draft)?;
         let state = &mut *self.state.lock();
         if state.closed || head.is_none() || standing.as_ref().is_none_or(|standing| standing.serial != state.serial) {
             self.close_locked(state);
             return Err(moving().into());
         }
-        if !state.machine.has_changes() && !state.burial_changed {
+        if !state.machine.has_changes() && !state.burial_changed && !state.claims.has_changed {
             return Ok(());
         }
         // From here on nothing may ask for a row: the logic would run again, without these changes.
@@ -168,6 +186,9 @@ impl Live {
         }
         if std::mem::take(&mut state.burial_changed) {
             draft.change(change(details.burial(), state.burial.as_ref())?);
+        }
+        if std::mem::take(&mut state.claims.has_changed) {
+            draft.change(change(details.claims(), state.claims.row()?.as_ref())?);
         }
         Ok(())
     }

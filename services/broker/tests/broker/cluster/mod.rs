@@ -3,7 +3,7 @@
 mod backlogs;
 mod failover;
 mod iceberg;
-mod nodes;
+pub mod nodes;
 mod operations;
 mod pools;
 mod quotas;

@@ -1,0 +1,89 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use esker_types::transaction::TransactionId;
+use esker_types::{Appended, Batch, Error, ErrorCode, Result, TopicName};
+use reqwest::Method;
+
+use crate::transport::Effect;
+use crate::wire::{BeginRequest, CommittedRecords, DurationField, TransactionDescription};
+use crate::{AckId, AppendOptions, Client, Consumer, encode_arrow};
+
+/// Appends and acknowledgements that take effect together. Clones are the same transaction.
+///
+/// Each request is retried safely. One that fails all the same, or is cancelled, makes [`Transaction::commit`] abort.
+/// A transaction that is only dropped times out.
+#[derive(Clone)]
+pub struct Transaction(Arc<Open>);
+
+struct Open {
+    client: Client,
+    id: TransactionId,
+    appends: AtomicU64,
+    /// Requests that have begun, and have not succeeded.
+    unfinished: AtomicUsize,
+}
+
+impl Client {
+    /// `timeout` is a minute unless it is given.
+    pub async fn begin(&self, timeout: Option<Duration>) -> Result<Transaction> {
+        let body = BeginRequest { timeout: timeout.map(DurationField) };
+        let begun: TransactionDescription =
+            self.call(Effect::None, Method::POST, "/v1/transactions", |request| request.json(&body)).await?;
+        let id = begun.id.parse().map_err(|error| self.unintelligible(error))?;
+        Ok(Transaction(Arc::new(Open { client: self.clone(), id, appends: 0.into(), unfinished: 0.into() })))
+    }
+}
+
+impl Transaction {
+    pub fn id(&self) -> TransactionId {
+        self.0.id
+    }
+
+    /// The records get their offsets at the commit, and their key versions now.
+    pub async fn append(&self, topic: &TopicName, batch: &Batch) -> Result<Appended> {
+        self.step(async { self.append_encoded(topic, encode_arrow(batch)?).await }).await
+    }
+
+    /// As [`Self::append`], for a body from [`encode_arrow`].
+    pub async fn append_encoded(&self, topic: &TopicName, body: Bytes) -> Result<Appended> {
+        let key = self.0.appends.fetch_add(1, Ordering::Relaxed).to_string().parse()?;
+        let options = AppendOptions { producer: None, idempotency_key: Some(key) };
+        self.step(self.0.client.append_in(Some(self.0.id), topic, body, &options)).await
+    }
+
+    /// Fails with `transaction_conflict` if another has acknowledged any of the records: abort, and receive again.
+    pub fn ack<'a, R: IntoIterator<Item: AsRef<AckId>>>(
+        &'a self,
+        consumer: &'a Consumer,
+        records: R,
+    ) -> impl Future<Output = Result<()>> + use<'a, R> {
+        self.step(consumer.ack_in(self.0.id, records))
+    }
+
+    /// Returns once all of it can be read, and gives where its records went. After `outcome_unknown`, call it again.
+    pub async fn commit(&self) -> Result<Vec<CommittedRecords>> {
+        if self.0.unfinished.load(Ordering::SeqCst) > 0 {
+            self.abort().await?;
+            let message = format!("transaction {} has been aborted, as a request in it did not succeed", self.0.id);
+            return Err(Error::new(ErrorCode::TransactionEnded, message).with("state", "aborted".to_owned()));
+        }
+        Ok(self.end("commit").await?.appended)
+    }
+
+    pub async fn abort(&self) -> Result<()> {
+        self.end("abort").await.map(drop)
+    }
+
+    async fn end(&self, action: &str) -> Result<TransactionDescription> {
+        let path = format!("/v1/transactions/{}/{action}", self.0.id);
+        self.0.client.call(Effect::Idempotent, Method::POST, &path, |request| request).await
+    }
+
+    async fn step<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        self.0.unfinished.fetch_add(1, Ordering::SeqCst);
+        request.await.inspect(|_| _ = self.0.unfinished.fetch_sub(1, Ordering::SeqCst))
+    }
+}

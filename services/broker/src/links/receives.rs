@@ -1,0 +1,123 @@
+//! Carries out what another cluster sends, with the rights of its token. None of it is trusted to be well formed.
+
+use bytes::Bytes;
+use esker_types::link::check_cluster_name;
+use esker_types::usage::{Resource, Usage};
+use esker_types::{
+    Batch, ConfigChange, Error, Offset, Result, StoredRecord, Timestamp, TopicConfig, TopicName, limits, quoted,
+};
+use futures::future::join_all;
+
+use super::wire::{Done, Errand, ITEMS, Item, Manifest, Packed, Receipt, Stretch, by_size, malformed, pack};
+use crate::shard::HomeChange;
+use crate::{Broker, calls};
+
+/// The records, if they are what `origin` may have made of the stretch.
+fn checked(body: Bytes, origin: &str, stretch: &Stretch) -> Result<Batch> {
+    let batch = Batch::decode(body, Offset(0), Timestamp(0), None).map_err(malformed)?;
+    let mut next = stretch.offsets.start;
+    for (index, StoredRecord { offset, publish_time, record }) in (0..).zip(&batch) {
+        let from = record.origin.filter(|it| it.cluster == origin && (next..stretch.offsets.end).contains(&it.offset));
+        let from =
+            from.filter(|_| (offset, publish_time, record.expected_version) == (Offset(index), Timestamp(0), None));
+        // Dead letters' headers may take a record past the usual limit.
+        let from = from.filter(|_| record.size() <= limits::RECORD_BYTES + limits::MIB);
+        let from = from.ok_or_else(|| malformed("a record does not fit its stretch"))?;
+        for time in [record.event_time, record.deliver_at, Some(from.publish_time)].into_iter().flatten() {
+            Timestamp::from_micros(time.0)?;
+        }
+        next = from.offset.next();
+    }
+    if stretch.has_key_versions && batch.len() > limits::VERSIONED_APPEND_RECORDS + limits::PULSAR_BATCH_MESSAGES {
+        return Err(malformed("a stretch has too many records"));
+    }
+    Ok(batch)
+}
+
+impl Broker {
+    /// Takes the body of another cluster's request, and gives that of the answer. `reserve` is told how much memory
+    /// it takes once it is decompressed.
+    pub async fn receive_shipment(
+        &self,
+        packed: Bytes,
+        reserve: impl AsyncFnOnce(usize) -> Result<()>,
+    ) -> Result<Bytes> {
+        self.require_token()?;
+        let packed = Packed::of(packed)?;
+        reserve(packed.plain_bytes).await?;
+        let (Manifest { from, to, items }, mut bodies) = by_size(packed.plain_bytes, || packed.unpack()).await?;
+        let own = &self.context.settings.cluster;
+        check_cluster_name(&from)?;
+        if to != *own || from == *own {
+            let (from, to) = (quoted(&from), quoted(&to));
+            return Err(Error::invalid(format!(
+                "this cluster is named {own:?}, and the link is from {from} to {to}; each has its own name, from --cluster"
+            )));
+        }
+        if items.len() > ITEMS || items.iter().map(|item| item.body_bytes as usize).sum::<usize>() != bodies.len() {
+            return Err(malformed("its items do not fit it"));
+        }
+        let items = items.into_iter().map(|item| (bodies.split_to(item.body_bytes as usize), item));
+        let outcomes = join_all(items.map(|(body, item)| Box::pin(self.carry_out(&from, item, body)))).await;
+        pack(&Receipt { cluster: self.context.roster().view.cluster.id, outcomes }, &[])
+    }
+
+    async fn carry_out(&self, from: &str, Item { topic, errand, .. }: Item, body: Bytes) -> Result<Done> {
+        self.require_unrecorded_admin("replicate", &topic)?;
+        match errand {
+            Errand::Create { config, is_copy } => {
+                self.create_copy(&topic, config, from, is_copy).await.map(|()| Done::Nothing)
+            }
+            Errand::Schema(definition) => self.adopt_schema(&topic, definition).await.map(Done::Schema),
+            Errand::Records(stretch) => self.take_records(topic, from, stretch, body).await.map(Done::Records),
+            Errand::Home { cluster, epoch, is_forced } => {
+                check_cluster_name(&cluster)?;
+                let change = HomeChange::Announced {
+                    sender: from.to_owned(),
+                    cluster,
+                    epoch: epoch.min(Offset::MAX.0),
+                    is_forced,
+                };
+                self.router.call(&topic, calls::ChangeHome { name: topic.clone(), change }).await.map(|_| Done::Nothing)
+            }
+            Errand::Position { of, config, marks } => self.take_position(&topic, of, config, marks).await,
+        }
+    }
+
+    /// A topic that exists keeps its settings, except that it gets the partitions that it lacks.
+    async fn create_copy(&self, topic: &TopicName, config: TopicConfig, from: &str, is_copy: bool) -> Result<()> {
+        let name = &topic.parent().filter(|_| config.partitions.is_some()).unwrap_or_else(|| topic.clone());
+        match (self.partitions(name).await?, config.partitions) {
+            (None, _) => {
+                if self.create(name, config.clone()).await? && config.has_key_versions() && !is_copy {
+                    let change = HomeChange::CopyOf(from.to_owned());
+                    self.ask_all(name, |name| calls::ChangeHome { name, change: change.clone() }).await?;
+                }
+                Ok(())
+            }
+            (Some(0), Some(_)) => Err(Error::invalid(format!("{name} is partitioned in only one of the clusters"))),
+            (Some(present), Some(wanted)) if present < wanted => {
+                let more = TopicConfig { partitions: Some(wanted), ..TopicConfig::default() };
+                self.configure(name, ConfigChange::Merge(more)).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn take_records(&self, name: TopicName, from: &str, stretch: Stretch, body: Bytes) -> Result<Offset> {
+        let (origin, described) = (from.to_owned(), stretch.clone());
+        let records = by_size(body.len(), move || checked(body, &origin, &described)).await?;
+        if !records.is_empty() {
+            self.context.admit_records(&name, &records)?;
+        }
+        let traffic = Usage::of(Resource::IN.into_iter().zip([records.byte_len() as u64, records.len() as u64]));
+        let (end, call) =
+            (stretch.offsets.end, calls::TakeStretch { name: name.clone(), origin: from.to_owned(), stretch, records });
+        let next = self.router.call(&name, call).await?;
+        if next == end {
+            self.context.meters.bill(name.namespace_text(), traffic);
+            self.context.recent.note(traffic, None);
+        }
+        Ok(next)
+    }
+}

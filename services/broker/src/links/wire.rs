@@ -1,0 +1,145 @@
+//! What one cluster sends another. `docs/formats/links.md` describes it; postcard is positional, so any change to
+//! these types, or to the settings in them, needs a new version.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use esker_types::schema::SchemaDefinition;
+use esker_types::subscription::{SubscriptionConfig, SubscriptionRef};
+use esker_types::{ClusterId, Error, Offset, Result, TopicConfig, TopicId, TopicName, limits};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::state::link_rows::Mark;
+use crate::state::rows::Restore;
+
+const VERSION: u8 = 1;
+const ZSTD_LEVEL: i32 = 1;
+/// Parsed, it takes many times its size.
+pub(super) const MANIFEST_BYTES: usize = 2 * limits::MIB;
+pub(super) const ITEMS: usize = 1024;
+
+/// Consecutive offsets of a topic. Its body has those of their records that began in the sending cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Stretch {
+    pub log: TopicId,
+    pub restores: Vec<Restore>,
+    /// Earlier records have expired.
+    pub start: Offset,
+    pub offsets: Range<Offset>,
+    /// The one before it has not been answered, and may arrive later.
+    pub follows_another: bool,
+    pub has_key_versions: bool,
+    /// The sender is not where the topic began.
+    pub is_from_copy: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Errand {
+    /// For a partition, the settings are its parent's.
+    Create {
+        config: TopicConfig,
+        is_copy: bool,
+    },
+    Schema(SchemaDefinition),
+    Records(Stretch),
+    Home {
+        cluster: String,
+        epoch: u64,
+        is_forced: bool,
+    },
+    Position {
+        of: SubscriptionRef,
+        config: SubscriptionConfig,
+        marks: Vec<Mark>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Item {
+    pub topic: TopicName,
+    pub errand: Errand,
+    pub body_bytes: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub from: String,
+    pub to: String,
+    pub items: Vec<Item>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Done {
+    Nothing,
+    Schema(u32),
+    /// The offset that is wanted next.
+    Records(Offset),
+    Position {
+        marks: Vec<Mark>,
+        has_more: bool,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub cluster: ClusterId,
+    pub outcomes: Vec<Result<Done>>,
+}
+
+pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("this is not what one Esker cluster sends another: {why}"))
+}
+
+/// The version, the lengths of the head and of the bodies, then both in one zstd frame.
+pub(super) fn pack(head: &impl Serialize, bodies: &[Bytes]) -> Result<Bytes> {
+    let failed = |error: &dyn std::error::Error| Error::internal(error.to_string());
+    let mut plain = postcard::to_stdvec(head).map_err(|error| failed(&error))?;
+    let lengths = [plain.len(), bodies.iter().map(Bytes::len).sum()];
+    plain.reserve_exact(lengths[1]);
+    bodies.iter().for_each(|body| plain.extend_from_slice(body));
+    let frame = zstd::bulk::compress(&plain, ZSTD_LEVEL).map_err(|error| failed(&error))?;
+    let [head, bodies] = lengths.map(|length| (length as u32).to_le_bytes());
+    Ok([&[VERSION][..], &head, &bodies, &frame].concat().into())
+}
+
+/// Checked, but not yet decompressed.
+pub(super) struct Packed {
+    head_bytes: usize,
+    pub plain_bytes: usize,
+    frame: Bytes,
+}
+
+impl Packed {
+    pub(super) fn of(bytes: Bytes) -> Result<Self> {
+        let &[version, h0, h1, h2, h3, b0, b1, b2, b3] =
+            bytes.first_chunk().ok_or_else(|| malformed("it is too short"))?;
+        if version != VERSION {
+            return Err(malformed(format_args!("it has format version {version}, and this Esker reads {VERSION}")));
+        }
+        let [head_bytes, body_bytes] = [[h0, h1, h2, h3], [b0, b1, b2, b3]].map(|it| u32::from_le_bytes(it) as usize);
+        if head_bytes > MANIFEST_BYTES || body_bytes > limits::REQUEST_BYTES {
+            return Err(Error::too_large("the shipment is too large once it is decompressed"));
+        }
+        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, frame: bytes.slice(9..) })
+    }
+
+    pub(super) fn unpack<T: DeserializeOwned>(self) -> Result<(T, Bytes)> {
+        let mut plain = Bytes::from(zstd::bulk::decompress(&self.frame, self.plain_bytes).map_err(malformed)?);
+        if plain.len() != self.plain_bytes {
+            return Err(malformed("it is shorter than it says"));
+        }
+        Ok((postcard::from_bytes(&plain.split_to(self.head_bytes)).map_err(malformed)?, plain))
+    }
+}
+
+/// Keeps work on many bytes off the runtime that acknowledges writes.
+pub(super) async fn by_size<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if bytes <= 32 * limits::KIB {
+        return work();
+    }
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::internal(error.to_string()))?
+}
