@@ -58,3 +58,17 @@ groups:
           severity: warning
         annotations:
           summary: A record has waited for an hour without being acknowledged.
+      - alert: EskerLinkFailing
+        expr: max by (link) (esker_link_failing) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Records are not reaching another cluster. `esker cluster links` says why.
+      - alert: EskerLinkLagging
+        expr: max by (link) (esker_link_lag_seconds) > 600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Losing this region would lose more than ten minutes of records.

@@ -1,4 +1,4 @@
-// The first page: health, traffic, nodes and shards.
+// The first page: health, traffic, nodes, shards and links.
 
 import { ask, unless } from "./api.js";
 import { lineChart } from "./charts.js";
@@ -6,8 +6,8 @@ import { h, refill } from "./dom.js";
 import { brief, count, counted, duration, size } from "./format.js";
 import { badge, card, empty, figures, heading, keepFresh, link, note, problem, stack, table } from "./widgets.js";
 
-/** What is wrong, worst first. @param {Cluster} cluster @returns {{tone: "bad" | "warn", text: string}[]} */
-function findings({ stale, nodes, shards, under_replicated_segments: short }) {
+/** What is wrong, worst first. @param {Cluster} cluster @param {ClusterLink[]} links @returns {{tone: "bad" | "warn", text: string}[]} */
+function findings({ stale, nodes, shards, under_replicated_segments: short }, links) {
   const closed = shards.filter((shard) => !shard.serving).length;
   const down = nodes.filter((node) => node.state === "down").map((node) => node.address ?? node.id);
   const failure = shards.find((shard) => shard.offload_failure)?.offload_failure;
@@ -17,6 +17,7 @@ function findings({ stale, nodes, shards, under_replicated_segments: short }) {
     failure && `Records are not reaching the bucket: ${failure}`,
     down.length > 0 && `Down: ${down.join(", ")}. Start it again, or drain it if it is gone for good.`,
     short > 0 && `${counted(short, "segment")} with fewer copies than the write quorum.`,
+    ...links.map(({ name, state, error }) => error && `The link to ${name} is ${state}: ${error}`),
   ];
   return [...bad, ...warnings].flatMap((text, index) => (text ? [{ tone: index < bad.length ? "bad" : "warn", text }] : []));
 }
@@ -30,6 +31,15 @@ const NODE_COLUMNS = [
   { title: "Version", cell: (node) => node.version },
   { title: "Shards", kind: "number", cell: (node) => count(node.shards) },
   { title: "Hot segments", kind: "number", cell: (node) => count(node.hot_segments) },
+];
+
+/** @type {Column<ClusterLink>[]} */
+const LINK_COLUMNS = [
+  { title: "To", cell: (it) => it.name },
+  { title: "State", cell: ({ state }) => badge(state === "up" ? "good" : state === "paused" ? "warn" : "bad", state) },
+  { title: "Namespaces", cell: (it) => it.namespaces.join(", ") || "none" },
+  { title: "Records behind", kind: "number", cell: (it) => count(it.lag_records) },
+  { title: "Lag", kind: "number", cell: (it) => duration(it.lag_seconds) },
 ];
 
 /** @param {Cluster} cluster */
@@ -77,9 +87,15 @@ export async function clusterPage(signal) {
   const first = await ask("cluster", { signal }).catch(unless(403));
   if (!first) return [heading("Cluster"), empty("Only an admin of the cluster can see its health.", link("topics", "Go to your topics"))];
   const [health, summary, details, charts] = [h("div", { role: "status" }), stack(), stack(), trafficCharts()];
+  const replication = stack();
+  /** @type {ClusterLink[]} */
+  let links = [];
   /** @param {Cluster} cluster */
   async function show(cluster) {
-    const found = findings(cluster);
+    // Their lag comes from every shard, so asking while one is closed would hold up the news of that.
+    if (cluster.shards.every((shard) => shard.serving)) ({ links } = await ask("links", { signal }));
+    refill(replication, ...(links.length ? [card("Links", table("Links", LINK_COLUMNS, links))] : []));
+    const found = findings(cluster, links);
     const verdict = found.length ? badge(found[0].tone, found[0].tone === "bad" ? "Failing" : "Degraded") : badge("good", "Healthy");
     if (health.textContent !== verdict.textContent) refill(health, verdict);
     const warnings = found.map(({ text }) => problem(text));
@@ -97,5 +113,5 @@ export async function clusterPage(signal) {
   }
   await show(first);
   const failure = keepFresh(signal, async () => show(await ask("cluster", { signal })));
-  return [h("div", { class: "spread" }, heading("Cluster"), health), failure, summary, charts.element, details];
+  return [h("div", { class: "spread" }, heading("Cluster"), health), failure, summary, charts.element, replication, details];
 }

@@ -29,7 +29,8 @@ export const headersOf = ({ headers = {}, header_list }) =>
 /** @param {StoredRecord} record */
 function whole(record) {
   const { event_time, deliver_at, key_version, value_base64 } = record;
-  const about = Object.entries({ key: textOr(record.key, record.key_base64), key_version, event_time, deliver_at });
+  const origin = record.origin && `${record.origin.cluster}, offset ${record.origin.offset}`;
+  const about = Object.entries({ key: textOr(record.key, record.key_base64), key_version, event_time, deliver_at, origin });
   const lines = [...about.filter(([, value]) => value !== undefined), ...headersOf(record)].map(([name, value]) => `${name}: ${value}`);
   const facts = lines.length > 0 && h("pre", {}, cut(lines.join("\n"), OPENED_CHARACTERS));
   if (value_base64 === undefined) return [note("This record has no value."), facts];

@@ -47,6 +47,7 @@ interface StoredRecord {
   key?: string;
   key_base64?: string;
   key_version?: number;
+  origin?: { cluster: string; offset: number };
   headers?: Record<string, string>;
   header_list?: { name: string; value?: string; value_base64?: string }[];
   value_base64?: string;
@@ -59,6 +60,15 @@ interface Cluster {
   offload_lag_seconds: number;
   nodes: { id: string; address: string | null; zone: string; roles: string[]; version: string; state: string; shards: number; hot_segments: number }[];
   shards: { id: string; owner: string | null; serving: boolean; hot_bytes: number; load_bytes_per_second: number; offload_lag_seconds: number; offload_failure: string | null }[];
+}
+
+interface ClusterLink {
+  name: string;
+  state: string;
+  error: string | null;
+  namespaces: string[];
+  lag_records: number;
+  lag_seconds: number;
 }
 
 interface Traffic {

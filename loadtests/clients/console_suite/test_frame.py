@@ -59,6 +59,16 @@ def test_the_cluster_page_charts_what_was_appended(server, visit):
     )
 
 
+def test_the_cluster_page_shows_a_links_lag_and_why_it_is_down(server, visit):
+    append_orders(server, range(25))
+    ask(server, "PUT", "links/west", {"url": server.url})
+    ask(server, "PATCH", "namespaces/public/default", {"replicate_to": ["west"]})
+    page = visit(server)
+    expect(column(page, "Links", 4)).to_have_text(["25"])
+    expect(page.get_by_text("The link to west is down")).to_contain_text("its own name")
+    expect(page.get_by_role("status")).to_have_text("Degraded")
+
+
 def test_the_keyboard_reaches_a_topic_and_the_theme_is_remembered(server, visit):
     append_orders(server, [1])
     ask(server, "PUT", "topics/public/default/other", {})

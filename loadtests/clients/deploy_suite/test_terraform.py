@@ -56,7 +56,7 @@ def test_aws_is_applied_and_destroyed_and_the_records_stay(tmp_path, archive, st
     s3.put_object(Bucket=records, Key="only-copy", Body=b"kept")
 
     ended = tofu.attempt("destroy", "-auto-approve", "-parallelism=30")
-    assert "BucketNotEmpty" in ended.stderr and tofu.run("state", "list").split() == ["aws_s3_bucket.records"]
+    assert "BucketNotEmpty" in ended.stderr and tofu.run("state list").split() == ["aws_s3_bucket.records"]
     assert s3.get_object(Bucket=records, Key="only-copy")["Body"].read() == b"kept"
     assert all(s3.get_public_access_block(Bucket=records)["PublicAccessBlockConfiguration"].values())
     s3.delete_object(Bucket=records, Key="only-copy")

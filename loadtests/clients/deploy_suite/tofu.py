@@ -25,7 +25,7 @@ class Tofu:
         self.run("init", f"-plugin-dir={mirror}")
 
     def attempt(self, action, *words):
-        command = ["tofu", action, "-no-color", *words]
+        command = ["tofu", *action.split(), "-no-color", *words]
         return subprocess.run(
             command, cwd=self.directory, env=self.environment, capture_output=True, text=True, check=False
         )

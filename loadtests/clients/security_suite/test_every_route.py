@@ -8,7 +8,7 @@ import pytest
 from .guarded import T, forge
 
 PUBLIC = {"/", "/healthz", "/readyz", "/openapi.json", "/console/main.js"}
-FOR_ANY_TOKEN = {"/v1/tenants", "/v1/tickets"}
+FOR_ANY_TOKEN = {"/v1/tenants", "/v1/tickets", "/v1/transactions"}
 NAMES = {"tenant": "acme", "namespace": "shop", "topic": "orders", "name": "s", "key": "k", "subject": "root"}
 UPGRADE = {"connection": "upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
 UPGRADE |= {"sec-websocket-key": "AAAAAAAAAAAAAAAAAAAAAA=="}
@@ -25,6 +25,8 @@ BODIES = {
     "skip": {"records": 1},
     "sql": {"query": "select * from acme.shop.orders"},
     "roles/{subject}": {"grants": [{"rights": ["admin"]}]},
+    "home": {"cluster": "default", "force": True},
+    "links/{cluster}": {"url": "http://127.0.0.1", "paused": True},
     "pools/{id}": {"write_quorum": 1, "ack_quorum": 1},
 }
 # The adapter's own tests walk all of Pulsar's routes. These show that they lie behind the same check of tokens.
@@ -41,11 +43,10 @@ def test_no_route_serves_a_stranger(guarded):
     guarded.do(guarded.admin, "PUT", f"{T}/subscriptions/s", {})
     foreign = guarded.grant("rival", {"rights": ["admin"]}, tenant="rival")
     expired = forge({"sub": "root", "esker_admin": True, "exp": int(time.time()) - 1})
-    routes = list(PULSARS)
+    routes, transaction = list(PULSARS), guarded.do(guarded.admin, "POST", "/v1/transactions")["id"]
+    names = NAMES | {"id": "0" * 15 + "1", "consumer": "c", "file": "main.js", "cluster": "west"}
     for pattern, operations in guarded.do(None, "GET", "/openapi.json")["paths"].items():
-        path = pattern.format(id="0" * 15 + "1", consumer="c", file="main.js", **NAMES) + (
-            by_end(QUERIES, pattern) or ""
-        )
+        path = pattern.format(transaction=transaction, **names) + (by_end(QUERIES, pattern) or "")
         routes += [
             (it.upper(), path, None if it in ("get", "delete") else by_end(BODIES, pattern)) for it in operations
         ]
@@ -57,7 +58,9 @@ def test_no_route_serves_a_stranger(guarded):
             guarded.ask(token, method, path, body, **(UPGRADE if "/ws" in path else {}))
             for token in (None, expired, foreign)
         ]
-        expected = [200] * 3 if path in PUBLIC else [401, 401, 200 if path in FOR_ANY_TOKEN else 403]
+        # Rights are checked for each item of a shipment, which the replication suite tries. This one is empty.
+        refused = 404 if transaction in path else 400 if path == "/v1/replication" else 403
+        expected = [200] * 3 if path in PUBLIC else [401, 401, 200 if path in FOR_ANY_TOKEN else refused]
         if [answer.status_code for answer in answers] != expected:
             wrong.append(f"{method} {path} {answers} {answers[2].text}")
     assert not wrong, "\n".join(wrong)

@@ -107,8 +107,8 @@ def test_no_generated_request_gets_a_5xx(esker, tmp_path):
     command = [Path(sys.executable).parent / "schemathesis", "run", f"{esker.url}/openapi.json"]
     command += ["--header", f"authorization: {ADMIN['authorization']}", "--checks", "not_a_server_error"]
     command += ["--phases", "examples,fuzzing", "--max-examples", "15", "--seed", "1", "--request-timeout", "30"]
-    # It has no WebSocket client, and revoking its own token would end the test early.
-    command += ["--exclude-path-regex", "/ws$|/tokens/", "--suppress-health-check", "all"]
+    # It has no WebSocket client, revoking its own token would end the test early, and a link would call any host.
+    command += ["--exclude-path-regex", "/ws$|/tokens/|/links/", "--suppress-health-check", "all"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stdout
     assert int(re.search(r"(\d+) generated", ended.stdout)[1]) > 500

@@ -15,6 +15,7 @@ MONITORING = Path(__file__).parents[3] / "deploy/monitoring"
 
 def test_the_rules_and_the_dashboard_use_metrics_that_exist(guarded, tmp_path):
     guarded.do(guarded.admin, "PUT", f"{T}/subscriptions/s", {})
+    guarded.do(guarded.admin, "PUT", "/v1/links/west", {"url": guarded.url, "paused": True})
     targets = [{"targets": [guarded.url.removeprefix("http://")]}]
     jobs = [{"job_name": "esker", "authorization": {"credentials": guarded.admin}, "static_configs": targets}]
     settings = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "scrape_configs": jobs}
