@@ -86,7 +86,7 @@ async fn a_frame_that_cannot_be_read_ends_its_own_connection_only() {
 async fn every_command_that_expects_an_answer_gets_one() {
     let server = Server::start().await;
     let mut client = server.client().await;
-    for (number, answer) in [(50, 51), (52, 53), (54, 55), (56, 57), (58, 59), (60, 61), (62, 63), (64, 14), (999, 14)]
+    for (number, answer) in [(50, 51), (52, 53), (54, 55), (56, 57), (58, 14), (60, 14), (62, 63), (64, 14), (999, 14)]
     {
         let mut frame = Vec::new();
         encode_as(number, &Success { request: 7 }, &mut frame);

@@ -43,7 +43,7 @@ async fn every_placement_of_the_records_gives_the_same_answers() {
         for (sql, rows) in expected {
             assert_eq!(world.rows(sql).await, rows, "{sql} on {tiers:?}");
         }
-        let mut typed = world.columns("select * from t").await.split_off(10);
+        let mut typed = world.columns("select * from t").await.split_off(13);
         typed.sort();
         let shown = ["big Utf8", "id Int64", "late Boolean", "nested Utf8", "price Float64", "tag Utf8", "void Null"];
         assert_eq!(typed, shown, "{tiers:?}");
@@ -93,7 +93,7 @@ async fn keys_and_values_work_as_text_though_some_are_not_utf8() {
         let grouped = "select _value::text, count(*) from t where _offset = 1 group by _value::text";
         assert_eq!(world.rows(grouped).await, "\u{fffd} needle,1");
         let first =
-            "0,2026-01-01T00:00:00Z,NULL,616263,7b226e223a317d,[{name: trace, value: 616263}],NULL,NULL,NULL,NULL,1";
+            "0,2026-01-01T00:00:00Z,NULL,616263,7b226e223a317d,[{name: trace, value: 616263}],NULL,NULL,NULL,NULL,NULL,NULL,NULL,1";
         assert_eq!(world.rows("select * from t limit 1").await, first);
     }
 }
@@ -127,7 +127,7 @@ async fn an_empty_topic_has_the_envelope_and_no_rows() {
     world.topic("t", &[]).await;
     assert_eq!(world.rows("select count(*) from t").await, "0");
     assert_eq!(world.rows("select * from t where _offset > 3").await, "");
-    assert_eq!(world.columns("select * from t").await.len(), 10);
+    assert_eq!(world.columns("select * from t").await.len(), 13);
 }
 
 #[tokio::test]
@@ -135,7 +135,7 @@ async fn a_topic_without_typed_columns_shows_the_envelope_alone() {
     let world = World::new().await;
     world.topic("t", &[Typed, Untyped, Hot].into_iter().zip(drifting()).collect::<Vec<_>>()).await;
     world.broker.topics.lock().values_mut().for_each(|topic| topic.policy = ColumnPolicy::None);
-    assert_eq!(world.columns("select * from t").await.len(), 10);
+    assert_eq!(world.columns("select * from t").await.len(), 13);
     assert_eq!(world.rows("select count(_value) from t").await, "7");
 }
 
@@ -151,7 +151,7 @@ async fn partitions_show_the_union_of_their_columns() {
     (parts[0].partition, parts[1].partition) = (Some(0), Some(1));
     world.put("t", parts);
     let columns = ["_partition Int32", "a Float64", "b Utf8", "B__2 Boolean", "c Int64"];
-    assert_eq!(world.columns("select * from t").await[10..], columns);
+    assert_eq!(world.columns("select * from t").await[13..], columns);
     let rows = "0,0,1.0,x,NULL,NULL; 1,0,1.5,NULL,true,NULL; 1,1,NULL,NULL,NULL,2";
     assert_eq!(world.rows("select _partition, _offset, a, b, b__2, c from t").await, rows);
     world.records_read();

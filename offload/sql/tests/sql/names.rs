@@ -50,7 +50,7 @@ async fn unquoted_columns_match_in_any_case() {
     }
     let columns = world.columns("select userid, count(*) as Total from events group by UserId").await;
     assert_eq!(columns, ["userId Int64", "Total Int64"]);
-    assert_eq!(world.columns("select * exclude (userid) from users").await[10..], ["count Int64"]);
+    assert_eq!(world.columns("select * exclude (userid) from users").await[13..], ["count Int64"]);
 }
 
 #[tokio::test]

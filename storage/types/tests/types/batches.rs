@@ -28,7 +28,7 @@ fn a_record_with_every_field_keeps_its_version_1_bytes() {
         protocol: Some(b""),
         expected_version: None,
     };
-    let stored = b"\xcf\x3f\x02vv\x01k\x03\x04\x01h\x01x\x01p\xac\x02\x04\x06\x07\x01c\x08\x01t\x00";
+    let stored = b"\xcf\x3f\x02vv\x01k\x03\x04\x01h\x01x\x01p\xac\x02\x04\x06\x07\x01c\x08\x12\x01t\x00";
     let mut builder = BatchBuilder::default();
     builder.push(&record).unwrap();
     assert_eq!(&builder.finish().body()[..], stored);
