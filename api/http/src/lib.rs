@@ -23,7 +23,7 @@ use esker_broker::query::QueryEngine;
 use esker_tls::Tls;
 use prometheus_client::registry::Registry;
 
-pub use origins::Origin;
+pub use origins::{Origin, Origins};
 pub use server::serve;
 
 /// What the routes answer from.

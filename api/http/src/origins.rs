@@ -9,7 +9,9 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use esker_tls::Tls;
 use esker_types::{Error, Result};
+use tokio::net::TcpListener;
 use url::Url;
 
 use crate::failure::{Failure, quoted};
@@ -31,16 +33,20 @@ impl FromStr for Origin {
     }
 }
 
-pub(crate) struct Origins {
-    pub allowed: Vec<Origin>,
+pub struct Origins {
+    allowed: Vec<Origin>,
     /// A site can point its own name at 127.0.0.1, and then its pages seem to come from this server. Only the
     /// Host header shows that. Under TLS the certificate's names do the same job.
-    pub checks_host: bool,
+    checks_host: bool,
 }
 
 impl Origins {
+    pub fn new(allowed: Vec<Origin>, listener: &TcpListener, tls: &Tls) -> std::io::Result<Self> {
+        Ok(Self { allowed, checks_host: listener.local_addr()?.ip().to_canonical().is_loopback() && !tls.is_on() })
+    }
+
     /// Gives the page's origin if that is another than the server's, and allowed.
-    fn admit(&self, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
+    pub fn admit(&self, headers: &HeaderMap) -> Result<Option<HeaderValue>> {
         let host = single_header(headers, "host")?;
         if let Some(host) = host.filter(|host| self.checks_host && !self.is_own(host)) {
             return Err(Error::forbidden(format!(

@@ -80,11 +80,11 @@ pub(crate) fn stopping() -> Error {
 /// and after a few seconds any connection that is left is dropped.
 pub async fn serve(mut listener: TcpListener, api: Api, shutdown: CancellationToken) -> io::Result<()> {
     let Api { broker, sql, mut registry, other_routes, tls, allowed_origins } = api;
-    let checks_host = listener.local_addr()?.ip().to_canonical().is_loopback() && !tls.is_on();
+    let origins = Origins::new(allowed_origins, &listener, &tls)?;
     let (metrics, registry) = (Arc::new(Metrics::register(&mut registry)), Arc::new(registry));
     let (deadline, tasks) = (CancellationToken::new(), TaskTracker::new());
     let server = Arc::new(Server { broker, sql, registry, metrics, shutdown, deadline, tasks });
-    let router = routes::router(server.clone(), other_routes, Origins { allowed: allowed_origins, checks_host })?;
+    let router = routes::router(server.clone(), other_routes, origins)?;
     let _drop_connections = server.deadline.clone().drop_guard();
 
     // This `accept` waits out errors such as a full table of file descriptors.

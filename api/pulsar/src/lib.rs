@@ -19,16 +19,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::serve::Listener;
 use esker_broker::Broker;
+use esker_socket::{Listener, Tasks};
 use esker_tls::Tls;
 use esker_types::{Error, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
-
-/// How long sends and acks in flight get to finish at shutdown.
-const GRACE: Duration = Duration::from_secs(4);
 
 const TLS_SCHEME: &str = "pulsar+ssl";
 
@@ -68,22 +64,12 @@ struct Adapter {
     broker: Broker,
     options: Options,
     port: u16,
-    /// Asks everything to finish.
-    shutdown: CancellationToken,
-    /// Drops whatever has not finished when the grace is over.
-    deadline: CancellationToken,
-    tasks: TaskTracker,
-}
-
-impl Adapter {
-    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.deadline.clone().run_until_cancelled_owned(Box::pin(work)));
-    }
+    tasks: Tasks,
 }
 
 pub struct Pulsar {
     adapter: Arc<Adapter>,
-    listener: TcpListener,
+    listener: Listener,
 }
 
 impl Pulsar {
@@ -93,8 +79,9 @@ impl Pulsar {
         options: Options,
         shutdown: CancellationToken,
     ) -> io::Result<Self> {
-        let (port, deadline, tasks) = (listener.local_addr()?.port(), CancellationToken::new(), TaskTracker::new());
-        Ok(Self { adapter: Arc::new(Adapter { broker, options, port, shutdown, deadline, tasks }), listener })
+        let port = listener.local_addr()?.port();
+        let listener = Listener::new(broker.clone(), listener, options.tls.clone(), shutdown);
+        Ok(Self { adapter: Arc::new(Adapter { broker, options, port, tasks: listener.tasks.clone() }), listener })
     }
 
     /// Lookup, administration, REST and WebSocket, for the HTTP server to mount.
@@ -104,18 +91,7 @@ impl Pulsar {
 
     /// Until shutdown. Then sends and acks in flight finish, and consumers give back what they hold.
     pub async fn serve(self) {
-        let Self { adapter, mut listener } = self;
-        let _drop_connections = adapter.deadline.clone().drop_guard();
-        // This `accept` waits out errors such as a full table of file descriptors.
-        while let Some((stream, _)) = adapter.shutdown.run_until_cancelled(Listener::accept(&mut listener)).await {
-            let Some(entrant) = adapter.shutdown.run_until_cancelled(adapter.broker.enter()).await else { break };
-            let shared = adapter.clone();
-            adapter.spawn(async move { _ = entrant.unless_evicted(connection::serve(shared, stream, &entrant)).await });
-        }
-        drop(listener);
-        adapter.tasks.close();
-        if tokio::time::timeout(GRACE, adapter.tasks.wait()).await.is_err() {
-            tracing::warn!(left = adapter.tasks.len(), "dropping Pulsar clients that did not finish in time");
-        }
+        let Self { adapter, listener } = self;
+        listener.serve("Pulsar", move |client, socket| connection::serve(adapter.clone(), client, socket)).await;
     }
 }

@@ -1,11 +1,12 @@
 //! Pulsar's names of topics and subscriptions as Esker's, and back.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use esker_broker::Broker;
+use esker_socket::names::escaped;
+pub(crate) use esker_socket::names::{holders, list};
 use esker_types::subscription::{SubscriptionName, SubscriptionRef};
-use esker_types::{Error, Keep, Namespace, Result, Retention, TopicConfig, TopicName, limits, quoted};
+use esker_types::{Error, Keep, Namespace, Result, Retention, TopicConfig, TopicName, quoted};
 
 use crate::refusal::{Outcome, Refusal};
 use crate::wire::ServerError;
@@ -14,18 +15,6 @@ use crate::wire::ServerError;
 const NON_PERSISTENT: &str = "non-persistent:";
 /// Enough for a consumer that is there and slow.
 const NON_PERSISTENT_RETENTION: Duration = Duration::from_secs(60);
-
-/// Pulsar allows nearly any character. Each byte that Esker does not becomes `=` and two hexadecimal digits.
-fn escaped(name: &str) -> String {
-    let mut text = String::new();
-    for byte in name.bytes().take(limits::NAME_BYTES + 1) {
-        match byte.is_ascii_alphanumeric() || b"-_.=:".contains(&byte) {
-            true => text.push(byte.into()),
-            false => _ = write!(text, "={byte:02X}"),
-        }
-    }
-    text
-}
 
 pub(crate) fn topic_in(domain: &str, namespace: &Namespace, name: &str) -> Result<TopicName> {
     match domain {
@@ -81,37 +70,10 @@ pub(crate) async fn open(broker: &Broker, topic: &TopicName) -> Result<Vec<Topic
     holders(topic, partitions.unwrap_or(0))
 }
 
-pub(crate) fn holders(topic: &TopicName, partitions: u32) -> Result<Vec<TopicName>> {
-    match partitions {
-        0 => Ok(vec![topic.clone()]),
-        _ => (0..partitions).map(|partition| topic.partition(partition)).collect(),
-    }
-}
-
 /// As [`open`], for the binary protocol, where clients turn to each partition themselves.
 pub(crate) async fn open_one(broker: &Broker, topic: &TopicName) -> Outcome {
     match open(broker, topic).await?.contains(topic) {
         true => Ok(()),
         false => Err(Refusal::not_allowed(format!("{topic} is partitioned: connect to its partitions"))),
     }
-}
-
-/// Every topic of the namespace, with the partitioned ones apart. Their partitions are among the former.
-pub(crate) async fn list(broker: &Broker, namespace: &Namespace) -> Result<(Vec<TopicName>, Vec<TopicName>)> {
-    let mut all = Vec::new();
-    loop {
-        let page = broker.list(namespace, all.last(), limits::LIST_PAGE).await?;
-        all.extend(page.topics);
-        if !page.more {
-            break;
-        }
-    }
-    let mut parents = Vec::new();
-    for topic in all.iter().filter(|topic| topic.partition(0).is_ok_and(|first| all.binary_search(&first).is_ok())) {
-        if broker.partitions(topic).await?.is_some_and(|count| count > 0) {
-            parents.push(topic.clone());
-        }
-    }
-    all.retain(|topic| parents.binary_search(topic).is_err());
-    Ok((all, parents))
 }

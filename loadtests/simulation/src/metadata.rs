@@ -31,8 +31,17 @@ impl MetadataServer {
 
     pub(crate) fn register(&mut self, id: NodeId) {
         let (zone, release, roles) = (String::new(), String::new(), vec![Role::Broker]);
-        let record =
-            NodeRecord { id, address: None, zone, roles, release, stopping: false, crowded: false, pools: Vec::new() };
+        let record = NodeRecord {
+            id,
+            address: None,
+            zone,
+            roles,
+            release,
+            stopping: false,
+            crowded: false,
+            pools: Vec::new(),
+            endpoints: <_>::default(),
+        };
         self.at_once(async |metadata| metadata.register(&record, Lease(id.0 as i64)).await);
     }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use clap::{Args, value_parser};
 use esker_client::{AppendOptions, Client, encode_arrow};
 use esker_types::units::parse_size;
-use esker_types::{Namespace, TopicName};
+use esker_types::{Batch, Namespace, TopicName};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tempfile::TempDir;
@@ -37,9 +37,9 @@ pub(super) struct LoadArgs {
 
 pub(super) struct Load {
     pub topic: TopicName,
-    bodies: Vec<Bytes>,
-    sent: Digest,
-    in_flight: usize,
+    pub bodies: Vec<Bytes>,
+    pub sent: Digest,
+    pub in_flight: usize,
 }
 
 /// A server, and its directory.
@@ -51,8 +51,17 @@ pub(super) async fn fresh_server(directory: &Path, flags: &[&str]) -> Result<(Se
 
 impl Load {
     pub fn make(args: &LoadArgs, records: &str, directory: &Path) -> Result<Self> {
+        Self::encoded(args, records, directory, |batch| Ok(encode_arrow(batch)?))
+    }
+
+    pub fn encoded(
+        args: &LoadArgs,
+        records: &str,
+        directory: &Path,
+        encode: fn(&Batch) -> Result<Bytes>,
+    ) -> Result<Self> {
         disk::check_space(directory, 2 * args.size)?;
-        let distinct = Records::make(records, BATCH)?.encoded(|values| Ok(encode_arrow(&batch_of(values)?)?))?;
+        let distinct = Records::make(records, BATCH)?.encoded(|values| encode(&batch_of(values)?))?;
         let (mut bodies, mut sent) = (Vec::new(), Digest::default());
         for (body, digest) in distinct.iter().cycle() {
             bodies.push(body.clone());

@@ -5,6 +5,7 @@ mod failover;
 mod findings;
 mod growth;
 mod isolation;
+mod kafka;
 mod link;
 mod load;
 mod neighbours;
@@ -157,6 +158,8 @@ enum Suite {
     Transactions(load::LoadArgs),
     /// Compare replication over a round trip of 100 ms with local appends
     Link(load::LoadArgs),
+    /// Compare producing and fetching over Kafka's protocol with appends and reads over HTTP with Arrow
+    Kafka(load::LoadArgs),
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -228,6 +231,9 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
             args.output.show(&report, report.table())
         } else if let Some(Suite::Transactions(own)) = &args.suite {
             let report = transactions::measure(own, directory.path()).await?;
+            args.output.show(&report, report.table())
+        } else if let Some(Suite::Kafka(own)) = &args.suite {
+            let report = kafka::measure(own, directory.path()).await?;
             args.output.show(&report, report.table())
         } else if let Some(Suite::Link(own)) = &args.suite {
             let report = link::measure(own, directory.path()).await?;

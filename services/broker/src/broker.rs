@@ -169,7 +169,10 @@ impl Broker {
             true => self.require_any("create a topic", topic)?,
             false => self.require("create a topic", Right::Produce, topic)?,
         }
-        self.context.check_auto_creation(topic).and(config.check())?;
+        if !topic.is_temporary() {
+            self.context.check_auto_creation(topic)?;
+        }
+        config.check()?;
         let config = TopicConfig { partitions: None, ..config };
         self.router.call(topic, calls::Create { name: topic.clone(), config }).await
     }
@@ -181,7 +184,7 @@ impl Broker {
 
     /// The name is free at once; the topic's objects leave the bucket moments later.
     pub async fn delete(&self, topic: &TopicName) -> Result<()> {
-        self.require("delete a topic", Right::Admin, topic)?;
+        self.require("delete a topic", if topic.is_temporary() { Right::Consume } else { Right::Admin }, topic)?;
         match self.router.call(topic, calls::Delete { name: topic.clone() }).await {
             Err(error) if is_partitioned(&error) => self.delete_related(topic).await,
             outcome => outcome,

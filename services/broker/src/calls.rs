@@ -31,6 +31,7 @@ use crate::shard::{
     Admission, Claim, ColdSnapshot, Enlistment, Fetched, HomeChange, HomeStep, Joining, KeyFetched, PartStored,
     Recognition, Registered, Registration, Report, Resolved, Route, Settlement, Shard, Take, Taken, Verdict,
 };
+use crate::state::note_rows::NoteRow;
 use crate::state::partition_rows::{Membership, Revision};
 use crate::state::rows::{TopicHead, TopicRef};
 use crate::state::subscription_rows::{Definition, Member};
@@ -129,6 +130,15 @@ shard_calls! {
         = |shard| shard.end_part(*id, participant, *commits);
     144 REPEATABLE ClaimRecords { name: TopicName, member: Member, enlistment: Enlistment, claim: Claim } -> ()
         = |shard| shard.claim(name, member, *enlistment, claim);
+
+    // Notes.
+    160 REPEATABLE ReadNote { path: String, known: u64, wait: Duration } -> Option<Option<NoteRow>>
+        = |shard| shard.read_note(path, *known, *wait);
+    161 REPEATABLE WriteNote { path: String, expected: Option<u64>, new: Option<NoteRow> } -> bool
+        = |shard| shard.write_note(path, *expected, new.as_ref());
+    162 REPEATABLE ListNotes { prefix: String, after: Option<String> } -> (Vec<(String, Bytes)>, Slot)
+        = |shard| shard.list_notes(prefix, after.as_deref());
+    163 REPEATABLE ClearNotes { prefix: String } -> ((), Slot) = |shard| shard.clear_notes(prefix);
 
     // Links.
     150 REPEATABLE TakeStretch { name: TopicName, origin: String, stretch: Stretch, records: Batch } -> Offset

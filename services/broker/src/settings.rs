@@ -1,5 +1,6 @@
 //! What an operator can tune, and how `--memory` is shared out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ pub type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 pub struct Settings {
     /// What other clusters call this one.
     pub cluster: String,
+    /// By protocol, the addresses at which clients are told to find this node.
+    pub endpoints: BTreeMap<String, String>,
     pub segment_size: u64,
     pub segment_age: Duration,
     pub memory: u64,
@@ -36,6 +39,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             cluster: DEFAULT.to_owned(),
+            endpoints: BTreeMap::new(),
             segment_size: 64 * MIB as u64,
             segment_age: Duration::from_secs(60),
             memory: 512 * MIB as u64,

@@ -4,6 +4,7 @@ mod cluster_args;
 mod config_file;
 mod demo;
 mod logging;
+mod protocol_args;
 mod restore;
 mod security_args;
 mod serve;

@@ -35,7 +35,7 @@ pub struct SecurityArgs {
     /// A subject that may do everything, however it is authenticated; may be repeated
     #[arg(long, env = "ESKER_AUTH_ADMIN", value_name = "SUBJECT")]
     auth_admin: Vec<String>,
-    /// A certificate and its intermediates in PEM; with it --listen and --pulsar-listen speak only TLS
+    /// A certificate and its intermediates in PEM; with it all listeners for clients speak only TLS
     #[arg(long, env = "ESKER_TLS_CERT", value_name = "FILE")]
     tls_cert: Option<PathBuf>,
 

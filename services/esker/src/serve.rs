@@ -9,12 +9,11 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
-use esker_pulsar::Pulsar;
 use esker_sql::{SqlConfig, SqlEngine};
 use esker_types::limits::{self, KIB, MIB};
 use esker_types::units::{format_exact_duration, format_size, parse_duration, parse_size};
 use esker_types::{Error, Result};
-use futures::future::{OptionFuture, join};
+use futures::future::{join, join_all};
 use prometheus_client::registry::Registry;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
@@ -23,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster_args::{ClusterArgs, MemberArgs};
 use crate::logging::LogFormat;
+use crate::protocol_args::{Adapter, ProtocolArgs};
 use crate::security_args::{SecurityArgs, bind};
 use crate::traces::TraceArgs;
 
@@ -40,14 +40,6 @@ pub struct ServeArgs {
     /// Address for HTTP and WebSocket
     #[arg(long, env = "ESKER_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:8080")]
     listen: String,
-
-    /// Address for Pulsar's binary protocol, such as 127.0.0.1:6650; also adds Pulsar's HTTP routes to --listen
-    #[arg(long, env = "ESKER_PULSAR_LISTEN", value_name = "ADDR")]
-    pulsar_listen: Option<String>,
-
-    /// What Pulsar's HTTP lookup answers, such as pulsar://lb.example:6650 [default: the request's host]
-    #[arg(long, env = "ESKER_PULSAR_URL", value_name = "URL", value_parser = esker_pulsar::check_service_url)]
-    pulsar_url: Option<String>,
 
     /// file://, s3:// or gs://, with credentials from AWS_* or GOOGLE_* variables [default: DIR/bucket]
     #[arg(long, env = "ESKER_BUCKET", value_name = "URL")]
@@ -102,6 +94,9 @@ pub struct ServeArgs {
     pub traces: TraceArgs,
 
     #[command(flatten)]
+    protocols: ProtocolArgs,
+
+    #[command(flatten)]
     security: SecurityArgs,
 
     #[command(flatten)]
@@ -127,8 +122,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     let ServeArgs {
         data_dir,
         listen,
-        pulsar_listen,
-        pulsar_url,
+        protocols,
         bucket,
         segment_size,
         segment_age,
@@ -147,7 +141,9 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         traces: _,
         config: _,
     } = arguments;
+    let protocols = protocols.bind(security.may_expose()).await?;
     let settings = Settings {
+        endpoints: protocols.endpoints.clone(),
         cluster: cluster.cluster.clone(),
         segment_size,
         segment_age,
@@ -160,10 +156,6 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         ..Settings::default()
     };
     let shutdown = shutdown_on_signal()?;
-    let pulsar = match pulsar_listen {
-        Some(address) => Some(bind(&address, "--pulsar-listen", security.may_expose()).await?),
-        None => None,
-    };
     let joining = member.joining(&cluster, security.insecure).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };
     let Some(mut server) = shutdown
@@ -173,11 +165,9 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     else {
         return Ok(());
     };
-    let own_pulsar_url = pulsar.map(|listener| server.add_pulsar(listener, pulsar_url, &shutdown)).transpose()?;
+    server.adapters = protocols.start(&mut server.api, &shutdown)?;
     println!("listening on {}", server.url);
-    if let Some(url) = own_pulsar_url {
-        println!("Pulsar on {url}");
-    }
+    server.adapters.iter().for_each(|(line, _)| println!("{line}"));
     server.run(shutdown).await
 }
 
@@ -212,7 +202,7 @@ pub struct Server {
     node: Node,
     listener: TcpListener,
     api: Api,
-    pulsar: Option<Pulsar>,
+    adapters: Vec<Adapter>,
 }
 
 impl Server {
@@ -249,26 +239,14 @@ impl Server {
             tls,
             allowed_origins: security.allow_origin,
         };
-        Ok(Self { url, node, listener, api, pulsar: None })
-    }
-
-    fn add_pulsar(
-        &mut self,
-        listener: TcpListener,
-        service_url: Option<String>,
-        shutdown: &CancellationToken,
-    ) -> anyhow::Result<String> {
-        let options = esker_pulsar::Options { service_url, tls: self.api.tls.clone(), ..<_>::default() };
-        let url = format!("{}://{}", options.scheme(), listener.local_addr()?);
-        let pulsar = Pulsar::new(self.api.broker.clone(), listener, options, shutdown.clone())?;
-        (self.api.other_routes, self.pulsar) = (pulsar.routes(), Some(pulsar));
-        Ok(url)
+        Ok(Self { url, node, listener, api, adapters: Vec::new() })
     }
 
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let (http, pulsar) = (esker_http::serve(self.listener, self.api, shutdown), self.pulsar.map(Pulsar::serve));
+        let (http, others) =
+            (esker_http::serve(self.listener, self.api, shutdown), self.adapters.into_iter().map(|it| it.1));
         let served = tokio::select! {
-            (served, _) = join(http, OptionFuture::from(pulsar)) => served,
+            (served, _) = join(http, join_all(others)) => served,
             error = self.node.failed() => return Err(error.into()),
         };
         self.node.close().await;

@@ -43,6 +43,9 @@ pub struct NodeRecord {
     /// Those that it serves as a bookie.
     #[serde(default = "default_pools")]
     pub pools: Vec<String>,
+    /// Where clients find it, by protocol.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoints: BTreeMap<String, String>,
 }
 
 fn default_pools() -> Vec<String> {

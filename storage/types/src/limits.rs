@@ -77,8 +77,31 @@ pub const TRANSACTION_PARTS: usize = 1024;
 pub const TRANSACTION_BYTES: usize = REQUEST_BYTES;
 pub const TRANSACTION_APPENDS: usize = 100_000;
 
+/// Records that a cumulative ack in a transaction may cover, though they were never delivered. As a bitmap, 250 KiB.
+pub const TRANSACTION_SPAN: u64 = 1 << 30;
+
 /// Transactions, and their parts, that are open on one shard. Each has a timer in memory.
 pub const OPEN_TRANSACTIONS: usize = 100_000;
+
+/// The state of a Kafka group, an MQTT session or an AMQP exchange, which each change writes whole; and its name.
+pub const NOTE_BYTES: usize = MIB;
+pub const NOTE_NAME_BYTES: usize = KIB;
+
+/// A Kafka produce request, as it comes and once decompressed. Clients send 1 MB by default.
+pub const KAFKA_PRODUCE_BYTES: usize = 16 * MIB;
+/// Any other request, which takes many times its size once it is parsed.
+pub const KAFKA_REQUEST_BYTES: usize = MIB;
+/// Topics, partitions or groups in one request, and headers in one record.
+pub const KAFKA_ITEMS: usize = 10_000;
+
+/// Each is tried on every record of its topic.
+pub const MQTT_FILTERS: usize = 256;
+
+/// RabbitMQ's defaults.
+pub const AMQP_FRAME_BYTES: usize = 128 * KIB;
+pub const AMQP_CHANNELS: u16 = 2047;
+/// On one connection.
+pub const AMQP_CONSUMERS: usize = 10_000;
 
 /// Links to other clusters. Each reads every replicated record, and holds a window of them in memory.
 pub const LINKS: usize = 32;

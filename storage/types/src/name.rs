@@ -29,6 +29,11 @@ pub struct TopicName(Arc<str>);
 pub struct Slot(pub u16);
 
 impl Slot {
+    /// In the first pool. Stored data depends on this hash: it must never change.
+    pub fn of(name: &str) -> Self {
+        Self((twox_hash::XxHash64::oneshot(0, name.as_bytes()) % u64::from(limits::SLOTS)) as u16)
+    }
+
     /// All those of the pool that this one is in.
     pub fn pool(self) -> Range<Self> {
         let first = self.0 - self.0 % limits::SLOTS;
@@ -105,6 +110,8 @@ impl FromStr for Namespace {
 }
 
 impl TopicName {
+    pub const TEMPORARY: &str = "temporary:";
+
     pub fn new(tenant: &str, namespace: &str, name: &str) -> Result<Self> {
         Namespace::new(tenant, namespace)?.topic(name)
     }
@@ -147,10 +154,14 @@ impl TopicName {
         number.parse::<u32>().is_ok().then_some(parent)
     }
 
-    /// In the first pool. Stored data depends on this hash: it must never change.
+    /// In the first pool.
     pub fn slot(&self) -> Slot {
-        let hash = twox_hash::XxHash64::oneshot(0, self.0.as_bytes());
-        Slot((hash % u64::from(limits::SLOTS)) as u16)
+        Slot::of(&self.0)
+    }
+
+    /// One that stands for a queue which ends with its clients. No append creates it, and a consumer may delete it.
+    pub fn is_temporary(&self) -> bool {
+        self.local_name().starts_with(Self::TEMPORARY)
     }
 }
 

@@ -10,7 +10,7 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
 }
 
 #[inline]
-pub(crate) fn put_signed(out: &mut Vec<u8>, value: i64) {
+pub fn put_signed(out: &mut Vec<u8>, value: i64) {
     put(out, ((value << 1) ^ (value >> 63)) as u64);
 }
 
@@ -35,7 +35,7 @@ pub fn take(input: &mut &[u8]) -> Option<u64> {
 }
 
 #[inline]
-pub(crate) fn take_signed(input: &mut &[u8]) -> Option<i64> {
+pub fn take_signed(input: &mut &[u8]) -> Option<i64> {
     take(input).map(|raw| (raw >> 1) as i64 ^ -((raw & 1) as i64))
 }
 

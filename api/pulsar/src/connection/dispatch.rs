@@ -72,7 +72,7 @@ impl Dispatcher {
             OpenProducer::NUMBER => {
                 let asked: OpenProducer = frame.command()?;
                 match self.producers.open(asked.producer) {
-                    Ok(inbox) => self.adapter.spawn(producer::run(self.link.clone(), asked, inbox)),
+                    Ok(inbox) => self.adapter.tasks.spawn(producer::run(self.link.clone(), asked, inbox)),
                     Err(refusal) => outbox.send(&refusal.of(asked.request)).await,
                 }
             }
@@ -92,7 +92,7 @@ impl Dispatcher {
             Subscribe::NUMBER => {
                 let asked: Subscribe = frame.command()?;
                 match self.consumers.open(asked.consumer) {
-                    Ok(inbox) => self.adapter.spawn(consumer::run(self.link.clone(), asked, inbox)),
+                    Ok(inbox) => self.adapter.tasks.spawn(consumer::run(self.link.clone(), asked, inbox)),
                     Err(refusal) => outbox.send(&refusal.of(asked.request)).await,
                 }
             }
@@ -125,7 +125,7 @@ impl Dispatcher {
                 let (request, step) = transactions::Step::of(&frame)?;
                 let answer = transactions::answer(broker.clone(), frame.number, request, step);
                 let (outbox, turn) = (outbox.clone(), self.lookups.clone().acquire_owned().await);
-                self.adapter.spawn(async move {
+                self.adapter.tasks.spawn(async move {
                     outbox.send_frames(answer.await).await;
                     drop(turn);
                 });
@@ -150,7 +150,7 @@ impl Dispatcher {
         let Link { broker, outbox, .. } = self.link.clone();
         let turn = self.lookups.clone().acquire_owned().await;
         let spawn = |answer: futures::future::BoxFuture<'static, ()>| {
-            self.adapter.spawn(async move {
+            self.adapter.tasks.spawn(async move {
                 answer.await;
                 drop(turn);
             });

@@ -10,11 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use esker_broker::{Broker, Entrant};
-use esker_tls::Certified;
+use esker_broker::Broker;
+use esker_socket::{Client, HANDSHAKE, Socket};
 use esker_types::{Error, Result, limits};
 use tokio::io::{AsyncReadExt, ReadHalf, sink};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use self::dispatch::Dispatcher;
@@ -24,8 +23,6 @@ use crate::refusal::Refusal;
 use crate::wire::{Command, Connect, Connected, Features, Frame, MESSAGE_BYTES, Ping};
 
 const PROTOCOL_VERSION: i32 = 21;
-/// A client's first frame has to arrive whole within this.
-const HANDSHAKE: Duration = Duration::from_secs(10);
 /// Closing with unread input resets the connection, and the client might never see why.
 const LINGER: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 16 * limits::KIB;
@@ -40,7 +37,7 @@ pub(crate) struct Link {
 }
 
 struct Input {
-    socket: ReadHalf<esker_tls::Stream<TcpStream>>,
+    socket: ReadHalf<Socket>,
     buffer: BytesMut,
     /// Until its first frame is whole.
     is_greeting: bool,
@@ -74,28 +71,18 @@ impl Input {
     }
 }
 
-pub(crate) async fn serve(adapter: Arc<Adapter>, stream: TcpStream, entrant: &Entrant) {
-    let (Ok(local), Ok(peer), Ok(())) = (stream.local_addr(), stream.peer_addr(), stream.set_nodelay(true)) else {
-        return;
-    };
-    let stream = match adapter.shutdown.run_until_cancelled(adapter.options.tls.accept(stream)).await {
-        Some(Ok(stream)) => stream,
-        Some(Err(error)) => return tracing::debug!(%peer, %error, "a TLS handshake failed"),
-        None => return,
-    };
-    let certificate = Certified::of(&stream);
-    let ((socket, output), (outbox, queue)) = (tokio::io::split(stream), Outbox::new());
+pub(crate) async fn serve(adapter: Arc<Adapter>, client: Client, stream: Socket) {
+    let ((socket, output), (outbox, queue)) = (tokio::io::split(stream), esker_socket::Outbox::new());
     let mut input = Input { socket, buffer: BytesMut::new(), is_greeting: true };
     let mut writing = pin!(queue.write_to(output, adapter.options.keep_alive * 2));
     let reading = async {
-        let outbox = outbox;
+        let outbox = Outbox(outbox);
         let conversation = async {
-            let Some(link) = greet(&adapter, &mut input, &outbox, certificate.as_ref()).await? else { return Ok(()) };
-            entrant.stay();
-            converse(&adapter, &mut input, link, format!("{}://{local}", adapter.options.scheme())).await
+            let Some(link) = greet(&adapter, &mut input, &outbox, &client).await? else { return Ok(()) };
+            converse(&adapter, &mut input, link, format!("{}://{}", adapter.options.scheme(), client.local)).await
         };
-        if let Some(Err(error)) = adapter.shutdown.run_until_cancelled(conversation).await {
-            tracing::debug!(%peer, %error, "closing a Pulsar connection");
+        if let Some(Err(error)) = adapter.tasks.shutdown.run_until_cancelled(conversation).await {
+            tracing::debug!(peer = %client.peer, %error, "closing a Pulsar connection");
             outbox.send(&Refusal::from(error).of(0)).await;
         }
     };
@@ -108,12 +95,7 @@ pub(crate) async fn serve(adapter: Arc<Adapter>, stream: TcpStream, entrant: &En
 }
 
 /// `None` if the client has left without a word.
-async fn greet(
-    adapter: &Adapter,
-    input: &mut Input,
-    outbox: &Outbox,
-    certificate: Option<&Certified>,
-) -> Result<Option<Link>> {
+async fn greet(adapter: &Adapter, input: &mut Input, outbox: &Outbox, client: &Client) -> Result<Option<Link>> {
     let keep_alive = adapter.options.keep_alive;
     let first = timeout(HANDSHAKE, input.next(keep_alive, outbox)).await;
     let Some(first) = first.map_err(|_| Error::invalid("the client has not said Connect in time"))?? else {
@@ -123,8 +105,7 @@ async fn greet(
         return Err(Error::invalid("the first command must be Connect"));
     }
     let connect: Connect = first.command()?;
-    let token = connect.credentials.as_deref().map(String::from_utf8_lossy);
-    let broker = adapter.broker.authenticate(token.as_deref(), certificate).await?;
+    let broker = client.authenticate(connect.credentials.as_deref()).await?;
     outbox
         .send(&Connected {
             server_version: format!("Esker {}", env!("CARGO_PKG_VERSION")),

@@ -92,8 +92,7 @@ async fn keys_and_values_work_as_text_though_some_are_not_utf8() {
         }
         let grouped = "select _value::text, count(*) from t where _offset = 1 group by _value::text";
         assert_eq!(world.rows(grouped).await, "\u{fffd} needle,1");
-        let first =
-            "0,2026-01-01T00:00:00Z,NULL,616263,7b226e223a317d,[{name: trace, value: 616263}],NULL,NULL,NULL,NULL,NULL,NULL,NULL,1";
+        let first = "0,2026-01-01T00:00:00Z,NULL,616263,7b226e223a317d,[{name: trace, value: 616263}],NULL,NULL,NULL,NULL,NULL,NULL,NULL,1";
         assert_eq!(world.rows("select * from t limit 1").await, first);
     }
 }

@@ -9,7 +9,7 @@ mod view;
 
 use std::fmt;
 
-use esker_types::{Batch, Error, Namespace, Position, Result, TopicName};
+use esker_types::{Batch, Error, Namespace, Offset, Position, Result, TopicName};
 use serde::{Serialize, Serializer};
 
 pub(crate) use self::compaction::Compactions;
@@ -148,6 +148,11 @@ impl Cursor {
             Over::Topic(cursor) => cursor.caught_up(),
             Over::Partitions(cursor) => cursor.caught_up(),
         }
+    }
+
+    /// Of a topic that is not partitioned, when its owner last answered.
+    pub fn known_end(&self) -> Option<Offset> {
+        if let Over::Topic(cursor) = &self.over { Some(cursor.reader.known_end()) } else { None }
     }
 
     /// Whether it has reached `to`.

@@ -17,10 +17,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::line::Line;
 use super::wire::{Done, Errand, ITEMS, Item, MANIFEST_BYTES, Manifest, by_size, malformed, pack};
 
-/// Records that are read and not yet answered. With a round trip of 100 ms, it lets 320 MiB through in a second.
-const WINDOW_BYTES: usize = 32 * limits::MIB;
+/// Records that are read and not yet answered. With a round trip of 100 ms, it lets 640 MiB through in a second.
+const WINDOW_BYTES: usize = 64 * limits::MIB;
 const REQUEST_BYTES: usize = limits::MIB;
-const REQUESTS_AT_ONCE: usize = 32;
+const REQUESTS_AT_ONCE: usize = 64;
 /// An idle link asks this often who answers, and so learns of an outage, its end, and a restore.
 const GREET_EVERY: Duration = Duration::from_secs(1);
 

@@ -14,6 +14,7 @@ use crate::state::link_rows::Mark;
 use crate::state::rows::Restore;
 
 const VERSION: u8 = 1;
+const PREFIX_BYTES: usize = 9;
 const ZSTD_LEVEL: i32 = 1;
 /// Parsed, it takes many times its size.
 pub(super) const MANIFEST_BYTES: usize = 2 * limits::MIB;
@@ -98,9 +99,14 @@ pub(super) fn pack(head: &impl Serialize, bodies: &[Bytes]) -> Result<Bytes> {
     let lengths = [plain.len(), bodies.iter().map(Bytes::len).sum()];
     plain.reserve_exact(lengths[1]);
     bodies.iter().for_each(|body| plain.extend_from_slice(body));
-    let frame = zstd::bulk::compress(&plain, ZSTD_LEVEL).map_err(|error| failed(&error))?;
-    let [head, bodies] = lengths.map(|length| (length as u32).to_le_bytes());
-    Ok([&[VERSION][..], &head, &bodies, &frame].concat().into())
+    let mut packed = Vec::with_capacity(PREFIX_BYTES + zstd::zstd_safe::compress_bound(plain.len()));
+    packed.push(VERSION);
+    packed.extend(lengths.into_iter().flat_map(|length| (length as u32).to_le_bytes()));
+    let mut packed = std::io::Cursor::new(packed);
+    packed.set_position(PREFIX_BYTES as u64);
+    let compressed =
+        zstd::bulk::Compressor::new(ZSTD_LEVEL).and_then(|mut it| it.compress_to_buffer(&plain, &mut packed));
+    compressed.map(|_| packed.into_inner().into()).map_err(|error| failed(&error))
 }
 
 /// Checked, but not yet decompressed.
@@ -121,7 +127,7 @@ impl Packed {
         if head_bytes > MANIFEST_BYTES || body_bytes > limits::REQUEST_BYTES {
             return Err(Error::too_large("the shipment is too large once it is decompressed"));
         }
-        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, frame: bytes.slice(9..) })
+        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, frame: bytes.slice(PREFIX_BYTES..) })
     }
 
     pub(super) fn unpack<T: DeserializeOwned>(self) -> Result<(T, Bytes)> {

@@ -136,6 +136,7 @@ impl Node {
     async fn start(parts: Parts) -> Result<Self> {
         let Parts { config: NodeConfig { data_dir, settings, .. }, bucket, metadata, view, bookie, record, listener } =
             parts;
+        let record = NodeRecord { endpoints: settings.endpoints.clone(), ..record };
         let identity = Identity { cluster: view.cluster.id, node: record.id };
         if bookie.is_some() {
             DataDir(data_dir.clone()).bind(identity.node, identity.cluster)?;
@@ -272,6 +273,7 @@ fn node_record(id: NodeId, roles: Vec<Role>, zone: String, address: Option<Strin
         stopping: false,
         crowded: false,
         pools: Vec::new(),
+        endpoints: <_>::default(),
     }
 }
 

@@ -48,13 +48,17 @@ pub(crate) enum Decoded {
 }
 
 pub(crate) fn encode(header: Header, bodies: &[Bytes]) -> Result<(Bytes, Contents)> {
-    let encoded = postcard::to_stdvec(&header).map_err(|error| Error::internal(error.to_string()))?;
-    let bodies_start = PREFIX_BYTES + encoded.len();
+    let failed = |error: postcard::Error| Error::internal(error.to_string());
+    // A transaction's records are in the header, so it is written in place.
+    let length = postcard::experimental::serialized_size(&header).map_err(failed)?;
+    let bodies_start = PREFIX_BYTES + length;
     let mut entry = Vec::with_capacity(bodies_start + bodies.iter().map(Bytes::len).sum::<usize>());
     entry.push(FORMAT_VERSION);
-    entry.extend((encoded.len() as u32).to_le_bytes());
-    entry.extend(crc32fast::hash(&encoded).to_le_bytes());
-    entry.extend(encoded);
+    entry.extend((length as u32).to_le_bytes());
+    entry.extend([0; 4]);
+    let mut entry = postcard::to_io(&header, entry).map_err(failed)?;
+    let checksum = crc32fast::hash(&entry[PREFIX_BYTES..]);
+    entry[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
     bodies.iter().for_each(|body| entry.extend_from_slice(body));
     Ok((entry.into(), Contents { header, bodies_start: bodies_start as u32 }))
 }

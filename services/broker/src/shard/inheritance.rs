@@ -55,6 +55,9 @@ impl Draft<'_> {
 
     /// For a missing topic that is used without having been asked for.
     pub(super) fn implied_head(&self, name: &TopicName) -> Result<TopicHead> {
+        if name.is_temporary() {
+            return Err(super::missing(name));
+        }
         self.context().check_auto_creation(name).and_then(|()| self.new_head(name))
     }
 }

@@ -21,6 +21,7 @@ use crate::state::hot_index::HotIndex;
 use crate::state::layers::Layers;
 use crate::state::rows::Expiry;
 use crate::state::tail::Tail;
+use crate::state::transaction_rows::{STAGED, Staged};
 
 pub(crate) struct ShardMemory {
     pub(super) context: Arc<Context>,
@@ -110,7 +111,9 @@ impl ShardMemory {
         self.note_staleness(Staleness::after(&changes));
         self.note_unfinished(&changes);
         self.agendas.iter().for_each(|agenda| agenda.note_written(&changes));
-        let growth = self.layers.acknowledge(changes, index_memory);
+        let unstaged = changes.iter().filter(|change| change.value.is_none() && change.key.starts_with(STAGED));
+        let freed: usize = unstaged.map(|change| self.layers.shrink(&change.key, Staged::once_ended)).sum();
+        let growth = self.layers.acknowledge(changes, index_memory) - freed as i64;
         self.hot_bytes += bytes;
         self.context.metrics.hot_bytes.inc_by(bytes as i64);
         self.context.metrics.hot_state_bytes.inc_by(growth);

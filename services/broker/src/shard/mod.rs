@@ -20,6 +20,7 @@ mod load;
 mod log_driver;
 mod memory;
 mod namespaces;
+mod notes;
 mod parents;
 mod pins;
 mod relay;
@@ -52,6 +53,7 @@ pub(crate) use self::fetch_key::KeyFetched;
 pub(crate) use self::home::HomeChange;
 use self::load::LoadMeter;
 use self::memory::ShardMemory;
+pub(crate) use self::notes::NOTES_IN_A_PAGE;
 pub(crate) use self::parents::is_partitioned;
 pub(crate) use self::relay::{Admission, PartStored, Recognition, Route};
 use self::running::Exit;
@@ -88,6 +90,7 @@ pub(crate) struct Shard {
     unstaging: Semaphore,
     /// Fires when another cluster's records have got their place.
     arrivals: Notify,
+    note_signals: notes::NoteSignals,
     /// That of the links and policies that its agendas follow.
     pub links_serial: watch::Sender<Option<u64>>,
     /// Wakes the writer: there is something to log, seal or trim.

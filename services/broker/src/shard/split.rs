@@ -17,6 +17,7 @@ use crate::checkpoint::Checkpoint;
 use crate::context::Context;
 use crate::node::manifest;
 use crate::state::backlog_rows::Listed;
+use crate::state::note_rows::NoteRow;
 use crate::state::row::{Change, Row, successor};
 use crate::state::rows::{Doomed, Expiry, Progress, Review, TopicHead, TopicRef};
 use crate::state::shared_rows::{PackContents, Repacking, SharedFile};
@@ -110,7 +111,7 @@ async fn for_rows_in(
     change: fn(Change) -> Change,
 ) -> Result<()> {
     type SlotOf = fn(&Change) -> Option<Slot>;
-    let ranges: [(Range<Bytes>, SlotOf); 11] = [
+    let ranges: [(Range<Bytes>, SlotOf); 12] = [
         (SharedFile::all().bytes, |row| Some(*SharedFile::decode(row.value.as_ref()?).ok()?.pack?.slots.start())),
         (PackContents::all().bytes, |row| Some(PackContents::decode(row.value.as_ref()?).ok()?.0.first()?.0.slot)),
         (TopicHead::all().bytes, |row| Some(TopicHead::name_in(&row.key)?.slot())),
@@ -119,6 +120,7 @@ async fn for_rows_in(
         (Definition::of_all_namespaces().bytes, |row| {
             Some(Definition::slot_of(&Definition::decode(row.value.as_ref()?).ok()?.subscription))
         }),
+        (NoteRow::key("").as_prefix().bytes, |row| NoteRow::slot_in(&row.key)),
         (Listed::in_slots(slots), |row| Listed::slot_in(&row.key)),
         (transaction_rows::rows_in(LASTING, slots), |row| transaction_rows::slot_in(&row.key)),
         (transaction_rows::rows_in(UNFINISHED, slots), |row| transaction_rows::slot_in(&row.key)),

@@ -56,6 +56,7 @@ pub(crate) async fn take_over(context: &Arc<Context>, id: ShardId) -> Result<Opt
         writers: <_>::default(),
         unstaging: tokio::sync::Semaphore::new(2 * esker_types::limits::TRANSACTION_BYTES),
         arrivals: <_>::default(),
+        note_signals: <_>::default(),
         links_serial: <_>::default(),
         writer_wakeup: Notify::new(),
         exit_requested: Notify::new(),

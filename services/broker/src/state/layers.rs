@@ -162,6 +162,20 @@ impl Layers {
         layer.memory as i64 - before as i64
     }
 
+    /// For a row that the newest layer has deleted: replaces its values in the others, and gives the memory freed.
+    pub(crate) fn shrink(&mut self, key: &Bytes, smaller: fn(&[u8]) -> Option<Bytes>) -> usize {
+        let mut freed = 0;
+        for layer in self.hot.iter_mut().rev().skip(1) {
+            if let Some(value) = layer.rows.get_mut(key).and_then(|change| change.value.as_mut())
+                && let Some(new) = smaller(value)
+            {
+                let less = std::mem::replace(value, new).len() - value.len();
+                (layer.memory, freed) = (layer.memory - less, freed + less);
+            }
+        }
+        freed
+    }
+
     /// `changes` are durable in the checkpoint.
     pub(crate) fn checkpointed(&mut self, changes: Vec<Change>) {
         for change in changes {

@@ -9,6 +9,7 @@ pub(crate) mod key_filter;
 pub(crate) mod key_index;
 pub(crate) mod layers;
 pub(crate) mod link_rows;
+pub(crate) mod note_rows;
 pub(crate) mod partition_rows;
 pub(crate) mod row;
 pub(crate) mod rows;

@@ -131,6 +131,19 @@ pub(crate) enum Staged {
     Here(Batch),
     /// Only in the checkpoint: where the row that the log had now lies.
     Spilled { path: String, bytes: Range<u64>, checksum: u32 },
+    /// As `Here`, on a topic with key versions. Even an abort needs these, to free their keys.
+    Holding(Batch),
+    /// In place of `Here`, once a later segment has ended the part. Only a restore, which has lost that, meets it.
+    Ended,
+}
+
+impl Staged {
+    /// What the row's value becomes once a later segment has deleted it. It decodes no record.
+    pub(crate) fn once_ended(value: &[u8]) -> Option<Bytes> {
+        const HERE: u8 = 0;
+        const ENDED: &[u8] = &[Staged::VERSION, 3];
+        value.starts_with(&[Self::VERSION, HERE]).then_some(Bytes::from_static(ENDED))
+    }
 }
 
 /// The offsets that each open transaction is to acknowledge on one subscription, as a portable roaring bitmap.

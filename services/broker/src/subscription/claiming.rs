@@ -1,7 +1,7 @@
 //! Acknowledgements that take effect when a transaction commits.
 
 use esker_types::Result;
-use esker_types::subscription::Ack;
+use esker_types::subscription::{Ack, MemberInfo};
 use esker_types::transaction::TransactionId;
 use futures::future::join_all;
 
@@ -12,6 +12,14 @@ use crate::shard::{Claim, Joining};
 use crate::state::transaction_rows::Participant;
 
 impl Subscription {
+    /// Its place in its single topic, and whether an open transaction may yet move that.
+    pub async fn place(&self) -> Result<(MemberInfo, bool)> {
+        self.require_consume().await?;
+        let place = self.only_place("an offset").await?;
+        let call = calls::DescribeSubscription { name: place.name.clone(), member: self.member.clone() };
+        self.call(&place, call).await.map(|report| (report.info, report.is_claimed))
+    }
+
     /// Fails with `transaction_conflict` if a record has been acknowledged already, or is in another transaction.
     /// Until this one ends, the records go to no consumer.
     pub async fn ack_in(&self, transaction: TransactionId, ack: Ack) -> Result<()> {

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use esker_types::{Batch, Error, ObjectId, Result, Slot};
@@ -11,8 +12,12 @@ use object_store::{ObjectStoreExt, PutPayload};
 use super::commit::Commit;
 use crate::partitioned::for_each;
 use crate::shard::Shard;
+use crate::state::layers::View;
 use crate::state::row::{Change, Key, Row};
 use crate::state::transaction_rows::{STAGED, Staged, UNFINISHED, rows_in, slot_in};
+
+const LOOKS: usize = 20;
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(super) struct Spill {
@@ -33,8 +38,17 @@ impl Spill {
             }
         }
         spill.obsolete.retain(|path| !still_used.contains(path));
+        let ended = ended_soon(shard, rows).await;
         for (key, change) in rows.range_mut(rows_in(STAGED, &shard.slots)) {
             let Some(value) = change.value.take() else { continue };
+            if let Some(stub) = Staged::once_ended(&value).filter(|_| ended.contains(key)) {
+                change.value = Some(stub);
+                continue;
+            }
+            if let Ok(Staged::Ended) = Staged::decode(&value[..value.len().min(2)]) {
+                change.value = Some(value);
+                continue;
+            }
             let new = || (format!("staging/{}", ObjectId::random()), Vec::new(), 0);
             let (path, values, end) = spill.objects.entry(slot_in(key)).or_insert_with(new);
             let bytes = *end..*end + value.len() as u64;
@@ -68,8 +82,23 @@ impl Spill {
 
     pub(super) fn add_to(&self, commit: &mut Commit<'_>) -> Result<()> {
         self.paths().for_each(|path| commit.keep_upload(path));
-        self.obsolete.iter().try_for_each(|path| commit.discard(path, std::time::Duration::ZERO))
+        self.obsolete.iter().try_for_each(|path| commit.discard(path, Duration::ZERO))
     }
+}
+
+/// The staged rows that a later segment has deleted. Most transactions are short, so it waits a little for the rest.
+async fn ended_soon(shard: &Shard, rows: &BTreeMap<Bytes, Change>) -> BTreeSet<Bytes> {
+    let staged = rows.range(rows_in(STAGED, &shard.slots)).filter(|(_, change)| change.value.is_some());
+    let (mut open, mut ended): (BTreeSet<_>, _) = (staged.map(|(key, _)| key.clone()).collect(), BTreeSet::new());
+    for _ in 0..LOOKS {
+        let is_deleted = |key: &Bytes| shard.memory.lock().layers.find(key, View::Acknowledged) == Some(None);
+        ended.extend(open.extract_if(.., is_deleted));
+        if open.is_empty() {
+            break;
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    ended
 }
 
 /// Leaves out the deletions of rows that the checkpoint never had, which would slow every scan. Gives the rows of this
@@ -93,8 +122,11 @@ fn failure(shard: &Shard, path: &str, error: object_store::Error) -> Error {
 }
 
 impl Shard {
-    /// Their records, from wherever they are.
+    /// Their records, from wherever they are. If a restore has lost some, it gives none.
     pub(crate) async fn read_staged(&self, rows: Vec<Staged>) -> Result<Vec<Batch>> {
+        if rows.iter().any(|row| matches!(row, Staged::Ended)) {
+            return Ok(Vec::new());
+        }
         let mut wanted = BTreeMap::<String, Vec<Range<u64>>>::new();
         for row in &rows {
             if let Staged::Spilled { path, bytes, .. } = row {
@@ -108,11 +140,12 @@ impl Shard {
             fetched.insert(path, values.into_iter());
         }
         let records_of = |row| match row {
-            Staged::Here(batch) => Ok(batch),
+            Staged::Here(batch) | Staged::Holding(batch) => Ok(batch),
+            Staged::Ended => Ok(Batch::default()),
             Staged::Spilled { path, checksum, .. } => {
                 let value = fetched.get_mut(&path).and_then(Iterator::next);
                 match value.filter(|value| crc32fast::hash(value) == checksum).map(|value| Staged::decode(&value)) {
-                    Some(Ok(Staged::Here(batch))) => Ok(batch),
+                    Some(Ok(Staged::Here(batch) | Staged::Holding(batch))) => Ok(batch),
                     _ => Err(Error::damaged(format!("{} fails its checksum", self.context.bucket.url_of(&path)))),
                 }
             }

@@ -9,6 +9,7 @@ mod erasure;
 mod fixture;
 mod iceberg;
 mod key_index;
+mod notes;
 mod packed;
 mod partitions;
 mod positions;

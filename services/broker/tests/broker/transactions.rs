@@ -118,6 +118,42 @@ async fn records_that_are_undecided_at_an_offload_wait_outside_parquet_and_the_c
 }
 
 #[tokio::test]
+async fn transactions_that_span_segments_are_whole_after_a_crash_and_whole_or_gone_after_a_restore() {
+    let mut world = World::with(|settings| settings.segment_size = 8 * limits::KIB as u64).await;
+    let (broker, parts) = (world.broker(), numbered(0..3, 3000));
+    let commit = async |_| {
+        let id = begin(&broker).await;
+        for part in &parts {
+            stage(&broker, id, "t", records(&[part])).await.unwrap();
+        }
+        broker.commit(id).await.unwrap();
+    };
+    for _ in 0..10 {
+        futures::future::join_all((0..4).map(commit)).await;
+    }
+    world.crash_and_restart().await;
+    assert_eq!(world.read("t").await, vec![parts.clone(); 40].concat());
+    lose_disk_and_restore(&mut world).await;
+    assert!(world.read("t").await.chunks(3).all(|all| all == parts));
+}
+
+#[tokio::test]
+async fn a_cumulative_ack_may_cover_a_long_run_that_was_never_delivered() {
+    let world = World::new().await;
+    world.append("t", &vec![""; 2 * limits::ACK_RECORDS]).await;
+    let (broker, queue) = (world.broker(), world.queue().with(of_type(SubscriptionType::Failover)).await);
+    queue.0.ack(Ack::Offsets(vec![Offset(5), Offset(150_001)])).await.unwrap();
+    let id = begin(&broker).await;
+    queue.0.ack_in(id, Ack::Through(Offset(150_000))).await.unwrap();
+    let place = async || {
+        queue.0.place().await.map(|(place, is_claimed)| (place.next_offset.0, place.stats.counters.acked, is_claimed))
+    };
+    assert_eq!(place().await.unwrap(), (0, 2, true));
+    broker.commit(id).await.unwrap();
+    assert_eq!(place().await.unwrap(), (150_002, 150_002, false));
+}
+
+#[tokio::test]
 async fn key_versions_are_held_until_the_end_and_an_abort_leaves_no_gap() {
     let world = World::new().await;
     let (broker, topic) = (world.broker(), name("t"));

@@ -115,8 +115,8 @@ async fn the_comparison_judges_no_ratio_without_a_peer() {
 }
 
 #[tokio::test]
-async fn transactions_and_a_link_store_each_record_once() {
-    for suite in ["transactions", "link"] {
+async fn transactions_a_link_and_kafka_store_each_record_once() {
+    for suite in ["transactions", "link", "kafka"] {
         let mut command = Command::new(env!("CARGO_BIN_EXE_esker"));
         command.args(["bench", suite, "--records", "10KB", "--size", "15MB", "--rounds", "1"]);
         let output = command.kill_on_drop(true).output().await.unwrap();

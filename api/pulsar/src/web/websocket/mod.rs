@@ -65,7 +65,7 @@ impl Socket {
             .max_frame_size(limits::WEBSOCKET_MESSAGE_BYTES)
             .max_message_size(limits::WEBSOCKET_MESSAGE_BYTES);
         upgrade.on_upgrade(async move |inner| {
-            adapter.spawn(serve(Self {
+            adapter.tasks.spawn(serve(Self {
                 inner,
                 adapter: adapter.clone(),
                 heard: Instant::now(),
@@ -85,7 +85,7 @@ impl Socket {
             let next = timeout_at(self.heard + self.patience(), self.inner.recv());
             let next = tokio::select! {
                 biased;
-                () = self.adapter.shutdown.cancelled() => return Ok(None),
+                () = self.adapter.tasks.shutdown.cancelled() => return Ok(None),
                 error = self.adapter.broker.access_ended() => return Err(error),
                 next = next => next,
             };

@@ -42,6 +42,10 @@ impl Claims {
         Ok(Self { by_transaction, has_changed: false })
     }
 
+    pub(super) fn any(&self) -> bool {
+        !self.by_transaction.is_empty()
+    }
+
     pub(super) fn row(&self) -> Result<Option<ClaimsRow>> {
         let write = |(id, offsets): (&TransactionId, &RoaringTreemap)| {
             let mut bytes = Vec::with_capacity(offsets.serialized_size());
@@ -91,7 +95,7 @@ impl State {
         let Some(offsets) = self.claims.by_transaction.remove(&transaction) else { return Ok(()) };
         self.claims.has_changed = true;
         if commits {
-            return self.machine.ack_offsets(&offsets.iter().map(Offset).collect::<Vec<_>>());
+            return self.machine.ack_withheld(&offsets);
         }
         self.machine.stop_withholding(&offsets);
         Ok(())

@@ -22,6 +22,8 @@ pub(crate) enum Settlement {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Report {
+    /// An open transaction acknowledges some of its records.
+    pub is_claimed: bool,
     pub definition: Definition,
     pub info: MemberInfo,
     pub consumers: Vec<ConsumerInfo>,
@@ -183,9 +185,10 @@ impl Shard {
 
     pub(crate) async fn report(&self, name: &TopicName, member: &Member) -> Result<Report> {
         let live = self.live(name, member).await?;
-        let look =
-            |state: &mut State| Ok((state.machine.progress(), state.machine.consumers(), state.definition.clone()));
-        let (progress, consumers, definition) = live.step(self, look).await?;
+        let look = |state: &mut State| {
+            Ok((state.machine.progress(), state.machine.consumers(), state.definition.clone(), state.claims.any()))
+        };
+        let (progress, consumers, definition, is_claimed) = live.step(self, look).await?;
         let backlog = progress.backlog(live.offsets(self).await?.end);
         // The counts are worth having even while the bucket cannot say how old a record is.
         let oldest = self.publish_time_at(name, live.address.topic, progress.floor).await.ok().flatten();
@@ -197,6 +200,7 @@ impl Shard {
             counters: progress.counters,
         };
         Ok(Report {
+            is_claimed,
             definition,
             info: MemberInfo { topic: name.clone(), next_offset: progress.floor, stats },
             consumers,

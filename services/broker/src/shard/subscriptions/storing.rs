@@ -43,7 +43,7 @@ impl Shard {
     }
 
     /// Deletes rows that nothing reads any more.
-    pub(super) async fn sweep(&self, mut keys: Range<Bytes>) -> Result<()> {
+    pub(in crate::shard) async fn sweep(&self, mut keys: Range<Bytes>) -> Result<()> {
         loop {
             let rows = self.scan_acknowledged(keys.clone(), ROWS_PER_STEP).await?;
             let Some((last, _)) = rows.last() else { return Ok(()) };
