@@ -64,7 +64,7 @@ impl Connection {
             return Err(refusal);
         }
         if self.channels.contains_key(&id) {
-            self.close_channel(id).await;
+            Box::pin(self.close_channel(id)).await;
             self.closing.insert(id);
             let (reply_code, reply_text) = (refusal.code, short(&refusal.text));
             self.frames.method(id, method!(Channel::Close { reply_code, reply_text, class_id, method_id }));

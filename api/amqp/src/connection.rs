@@ -164,7 +164,7 @@ impl Connection {
             let ending = tokio::select! {
                 error = &mut dismissed => return Err(Refusal::hard(AMQPHardError::CONNECTIONFORCED, error.message)),
                 frame = input.next() => self.take_frames(frame, input).await,
-                Some(event) = inbox.recv() => self.take_event(event).await.map(|()| None),
+                Some(event) = inbox.recv() => Box::pin(self.take_event(event)).await.map(|()| None),
             };
             self.store().await?;
             if let Some(ending) = ending? {
@@ -211,8 +211,8 @@ impl Connection {
     }
 
     async fn store(&mut self) -> Outcome {
-        let stored = self.store_published().await;
-        self.store_settled().await.and(stored)
+        let stored = Box::pin(self.store_published()).await;
+        Box::pin(self.store_settled()).await.and(stored)
     }
 
     async fn take_frame(&mut self, id: u16, frame: AMQPFrame) -> Outcome {
@@ -228,16 +228,18 @@ impl Connection {
         let unexpected = |text: &str| Err(Refusal::hard(AMQPHardError::UNEXPECTEDFRAME, text));
         let answer = match frame {
             AMQPFrame::Heartbeat => None,
-            AMQPFrame::Method(_, AMQPClass::Channel(method)) => self.channel_method(id, method).await?,
+            AMQPFrame::Method(_, AMQPClass::Channel(method)) => Box::pin(self.channel_method(id, method)).await?,
             _ if self.closing.contains(&id) => None,
             AMQPFrame::Header(_, header) => return self.take_header(id, header).await,
             AMQPFrame::Body(_, part) => return self.take_body(id, &part),
             AMQPFrame::Method(1.., _) if self.channel(id)?.arriving.is_some() => {
                 return unexpected("a message is not complete");
             }
-            AMQPFrame::Method(_, AMQPClass::Basic(method)) => self.basic_method(id, method).await?,
-            AMQPFrame::Method(_, AMQPClass::Exchange(method)) => self.topology.exchange_method(method).await?,
-            AMQPFrame::Method(_, AMQPClass::Queue(method)) => self.queue_method(id, method).await?,
+            AMQPFrame::Method(_, AMQPClass::Basic(method)) => Box::pin(self.basic_method(id, method)).await?,
+            AMQPFrame::Method(_, AMQPClass::Exchange(method)) => {
+                Box::pin(self.topology.exchange_method(method)).await?
+            }
+            AMQPFrame::Method(_, AMQPClass::Queue(method)) => Box::pin(self.queue_method(id, method)).await?,
             AMQPFrame::Method(_, AMQPClass::Confirm(confirm::AMQPMethod::Select(select))) => {
                 self.channel(id)?.published.get_or_insert(0);
                 (!select.nowait).then_some(method!(Confirm::SelectOk {}))

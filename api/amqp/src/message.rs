@@ -113,8 +113,9 @@ impl Message {
         let (mut table, mut room) =
             (properties.headers().clone().unwrap_or_default(), frame_bytes.saturating_sub(FRAME_SPARE + encoded.len()));
         for (name, value) in record.headers {
-            let left =
-                room.checked_sub(HEADER_OVERHEAD + name.len() + value.len()).filter(|_| !table.contains_key(name));
+            let left = room
+                .checked_sub(HEADER_OVERHEAD + name.len() + value.len())
+                .filter(|_| !table.contains_key(name) && !name.contains('\0'));
             if let (Some(left), Ok(name)) = (left, ShortString::try_new(name)) {
                 room = left;
                 table.insert(name, AMQPValue::LongString(value.into()));

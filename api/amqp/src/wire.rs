@@ -42,7 +42,10 @@ pub(crate) fn frame_size(bytes: &[u8]) -> Result<Option<usize>> {
 pub(crate) fn parse(bytes: &[u8]) -> Outcome<AMQPFrame> {
     let (_, frame) =
         parse_frame(bytes).map_err(|_| Refusal::hard(AMQPHardError::FRAMEERROR, "a frame is malformed"))?;
-    frame.validate().map(|()| frame).map_err(|error| Refusal::hard(error.hard_error(), error.to_string()))
+    frame.validate().map_err(|error| Refusal::hard(error.hard_error(), error.to_string()))?;
+    // What cannot be written back would be lost from a message or an answer.
+    let unwritable = |_| Refusal::hard(AMQPHardError::SYNTAXERROR, "a short string holds a NUL");
+    frame.serialized_len().map(|_| frame).map_err(unwritable)
 }
 
 /// Frames to be sent together.

@@ -120,7 +120,7 @@ impl Connection {
         stop: impl Future<Output = Ending>,
     ) -> Step<std::convert::Infallible> {
         let (mut stop, mut renewal, mut look) = (pin!(stop), Instant::now() + RENEWAL, Instant::now() + LOOK_EVERY);
-        self.resume_feeds().await?;
+        Box::pin(self.resume_feeds()).await?;
         loop {
             self.finish_turn(outbox).await?;
             let takes_more = self.deliveries.takes_more(&self.session);
@@ -180,7 +180,7 @@ impl Connection {
             Packet::PublishAck(ack) => self.take_ack(ack.packet_id),
             Packet::PublishReceived(ack) => self.take_receipt(&ack),
             Packet::PublishComplete(ack) => self.take_ack(ack.packet_id),
-            Packet::Subscribe(subscribe) => self.subscribe(subscribe).await?,
+            Packet::Subscribe(subscribe) => Box::pin(self.subscribe(subscribe)).await?,
             Packet::Unsubscribe(unsubscribe) => self.unsubscribe(unsubscribe)?,
             Packet::PingRequest => self.answers.push(Packet::PingResponse),
             Packet::Disconnect(Disconnect { reason_code, session_expiry_interval_secs: expiry, .. }) => {

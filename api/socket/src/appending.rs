@@ -56,7 +56,7 @@ async fn append(
     let mut batch = BatchBuilder::default();
     records.iter().try_for_each(|record| batch.push(record))?;
     let append = Append { batch: batch.finish(), idempotency_key: key.cloned(), ..Append::default() };
-    let appended = patiently(|| broker.append(topic, append.clone())).await?;
+    let appended = patiently(|| Box::pin(broker.append(topic, append.clone()))).await?;
     let placed = |index: usize| match appended.results.get(index) {
         Some(placement) => topic.partition(placement.partition).ok().zip(placement.offset),
         None => appended.first_offset.map(|first| (topic.clone(), first.plus(index as u64))),

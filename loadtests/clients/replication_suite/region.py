@@ -18,7 +18,7 @@ class Region:
         self.name, self.data, self.bucket = name, directory / name, (directory / f"{name}-bucket").as_uri()
         self.log, self.flags, self.launcher = directory / f"{name}.log", flags, launcher
         self.host, self.port, self.http = host, free_port(), requests.Session()
-        self.http.trust_env = False
+        self.http.trust_env, self.process = False, None
         (directory / f"{name}-bucket").mkdir()
 
     def places(self):
@@ -38,7 +38,8 @@ class Region:
 
     def restore(self):
         """Loses its disk, and comes back from its bucket."""
-        self.kill()
+        if self.process:
+            self.kill()
         self.data = self.data.with_name(f"{self.data.name}-again")
         subprocess.run([os.environ["ESKER_BINARY"], "restore", *self.places()], check=True, capture_output=True)
         self.start()

@@ -17,6 +17,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::logging::LogFormat;
 
+/// A request is polled from its adapter down to the bucket, and without optimisation that takes over the default 2 MiB.
+const STACK_BYTES: usize = 8 << 20;
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -82,7 +85,8 @@ fn main() -> ExitCode {
         if arguments.command.wants_real_time() {
             esker_priority::enter_real_time().map_err(|cause| anyhow::anyhow!("--realtime is refused: {cause}"))?;
         }
-        let runtime = tokio::runtime::Runtime::new()?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
         let outcome = runtime.block_on(run(arguments.command));
         // A read of stdin cannot be cancelled, and must not keep the process alive.
         runtime.shutdown_background();
