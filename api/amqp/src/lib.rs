@@ -1,4 +1,4 @@
-//! The adapter for AMQP 0-9-1, as RabbitMQ's clients speak it. `docs/amqp.md` is the reference for users.
+//! The adapter for AMQP 0-9-1, as RabbitMQ's clients speak it. `docs/protocols.md` is the reference for users.
 //!
 //! A queue is a topic with one shared subscription. The `topology` of exchanges, queues and bindings is in the broker's
 //! notes, and `publishing` appends a message to the topic of each queue that it is routed to.

@@ -14,7 +14,7 @@ const PERSISTENT: u8 = 2;
 const FRAME_SPARE: usize = 64;
 const HEADER_OVERHEAD: usize = 6;
 
-/// In postcard. `docs/formats/envelopes.md` describes it.
+/// In postcard. `docs/formats/adapters.md` describes it.
 #[derive(Serialize, Deserialize)]
 struct Envelope<'a> {
     exchange: &'a str,

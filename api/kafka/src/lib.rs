@@ -1,5 +1,5 @@
 //! The adapter for Apache Kafka's clients. Any broker acts as the leader of every partition, and as the coordinator of
-//! every group and transaction, whose state is in the broker's notes. `docs/kafka.md` is the reference for users.
+//! every group and transaction, whose state is in the broker's notes. `docs/protocols.md` is the reference for users.
 
 mod admin;
 mod connection;

@@ -42,9 +42,8 @@ async fn identify(client: &Client, mechanism: &str, message: &[u8]) -> Result<Gr
 
 /// `None` if the client has left.
 pub(crate) async fn greet(client: &Client, input: &mut Input, outbox: &Outbox) -> Result<Option<Greeted>> {
-    let mut anonymous = None;
-    if client.needs_no_token() {
-        anonymous = Some(client.authenticate(None).await?);
+    let anonymous = if client.needs_no_token() { client.authenticate(None).await.ok() } else { None };
+    if anonymous.is_some() {
         input.most_bytes = limits::KAFKA_PRODUCE_BYTES;
     }
     loop {

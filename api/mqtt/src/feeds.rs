@@ -120,6 +120,8 @@ async fn follow(broker: Broker, topic: TopicName, mut position: Position, outlet
     loop {
         let Err(error) = read_on(&broker, &topic, &mut position, &outlet).await;
         match error.code {
+            // A restore has kept the session's place, and not the records before it.
+            ErrorCode::OffsetOutOfRange if error.details.contains_key("restored_end") => position = Position::Latest,
             // Its records have expired, or it has been deleted and may be created anew.
             ErrorCode::OffsetOutOfRange | ErrorCode::NotFound | ErrorCode::InvalidRequest => {
                 if std::mem::replace(&mut position, Position::Earliest) == Position::Earliest {

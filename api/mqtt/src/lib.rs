@@ -1,4 +1,4 @@
-//! The adapter for MQTT 3.1.1 and 5, over TCP and WebSocket. `docs/mqtt.md` is the reference for users.
+//! The adapter for MQTT 3.1.1 and 5, over TCP and WebSocket. `docs/protocols.md` is the reference for users.
 //!
 //! A `connection` works in turns: it takes what the client and its `feeds` have, stores the `session` if that has to
 //! outlast it, and only then sends. So whatever a client has been told holds on any broker.

@@ -14,7 +14,7 @@ const ENVELOPE: u8 = 3;
 /// What the length of one of MQTT's strings can say.
 const TEXT_BYTES: usize = u16::MAX as usize;
 
-/// In postcard. `docs/formats/envelopes.md` describes it.
+/// In postcard. `docs/formats/adapters.md` describes it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Envelope<'a> {
     pub qos: u8,

@@ -3,12 +3,11 @@
 import json
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 from confluent_kafka import TopicPartition
-from security_suite.rig import until
+from security_suite.rig import local_cluster, until
 
 from .rig import PATIENCE, admin, amqp, consumer, create_topic, drain, numbered, producer
 from .test_amqp import collect, pump
@@ -18,21 +17,9 @@ from .test_mqtt import lasting
 @pytest.fixture
 def brokers():
     """The pid of each, and its port for each protocol."""
-    binary = Path(os.environ["ESKER_BINARY"])
     flags = [f"--{protocol}-listen=127.0.0.1:0" for protocol in ("kafka", "mqtt", "amqp")]
-    command = [
-        os.environ.get("ESKER_LOCAL_CLUSTER", binary.with_name("examples") / "local-cluster"),
-        "--binary",
-        binary,
-    ]
-    with subprocess.Popen(
-        [*command, "--", *flags, "--segment-size", "1MiB"], stdout=subprocess.PIPE, text=True
-    ) as cluster:
-        try:
-            rows = [cluster.stdout.readline().split() for _ in range(6)]
-            yield [(int(pid), ports_of(pid)) for name, _, pid, *_ in rows if name.startswith("broker")]
-        finally:
-            cluster.terminate()
+    with local_cluster(*flags, "--segment-size", "1MiB") as nodes:
+        yield [(pid, ports_of(pid)) for pid, _ in nodes]
 
 
 def ports_of(pid):

@@ -4,14 +4,13 @@ import asyncio
 import contextlib
 import os
 import signal
-import subprocess
 import threading
-from pathlib import Path
 
 import pulsar
 import pytest
 import requests
 from pulsar import ConsumerType, MessageId
+from security_suite.rig import local_cluster
 
 from .rig import EARLIEST, PATIENCE_MS, assert_quiet, connect, data, numbered, place, take, until
 
@@ -21,18 +20,13 @@ COUNT = 3000
 @pytest.fixture
 def brokers():
     """The pid, the URL and the Pulsar port of each."""
-    binary = Path(os.environ["ESKER_BINARY"])
-    flags = ["--binary", binary, "--", "--pulsar-listen", "127.0.0.1:0", "--segment-size", "64KiB"]
-    with subprocess.Popen(
-        [binary.with_name("examples") / "local-cluster", *flags], stdout=subprocess.PIPE, text=True
-    ) as cluster:
-        try:
-            rows = [cluster.stdout.readline().split() for _ in range(6)]
-            lookup = "lookup/v2/topic/persistent/public/default/t"
-            port = lambda url: int(requests.get(f"{url}/{lookup}").json()["brokerUrl"].rsplit(":")[-1])
-            yield [(int(pid), url, port(url)) for name, _, pid, url, _ in rows if name.startswith("broker")]
-        finally:
-            cluster.terminate()
+
+    def port(url):
+        answer = requests.get(f"{url}/lookup/v2/topic/persistent/public/default/t")
+        return int(answer.json()["brokerUrl"].rsplit(":")[-1])
+
+    with local_cluster("--pulsar-listen", "127.0.0.1:0", "--segment-size", "64KiB") as nodes:
+        yield [(pid, url, port(url)) for pid, url in nodes]
 
 
 @contextlib.contextmanager

@@ -1,9 +1,13 @@
 """Links across crashes and restores."""
 
+import copy
+import itertools
+import os
 import random
+import signal
 import time
 
-from security_suite.rig import until
+from security_suite.rig import local_cluster, until
 
 from .region import T, mesh, settle
 
@@ -40,6 +44,24 @@ def test_each_record_arrives_once_while_either_side_is_killed(east, west):
     for values in (east.values(), west.values()):
         for origin in ("east", "west"):
             assert [n for name, n, _ in values if name == origin] == list(range(written))
+
+
+def test_links_from_and_to_a_cluster_go_on_when_a_broker_is_killed(west):
+    with local_cluster("--segment-size", "256KiB") as ((victim, lost), (_, url)):
+        cluster, topics = copy.copy(west), [f"{T}{number}" for number in range(8)]
+        cluster.name, cluster.url = "default", url
+        cluster.replicate_to(west)
+        west.replicate_to(cluster, url=lambda _: f"{lost},{url}")
+        for turn in range(6):
+            for region, topic in itertools.product((cluster, west), topics):
+                records = [{"value": [region.name, 200 * turn + n]} for n in range(200)]
+                body = {"records": records, "producer": {"name": "p", "sequence": 200 * turn}}
+                until(lambda region=region, topic=topic, body=body: region.ask("POST", f"{topic}/records", body).ok)
+            if turn == 2:
+                os.kill(victim, signal.SIGKILL)
+        settle(west, cluster)
+        for region, topic, origin in itertools.product((cluster, west), topics, ("default", "west")):
+            assert [n for name, n in region.values(topic) if name == origin] == list(range(1200))
 
 
 def written_and_half_offloaded(east, west, loser):

@@ -17,6 +17,7 @@ def test_a_record_arrives_whole_with_its_origin_and_only_one_way(east, west):
     west.append(["own"])
     east.do("POST", f"{T}/records", {"records": records})
     east.append(["private"], "/v1/topics/acme/other/orders")
+    east.do("PUT", "/v1/topics/acme/shop/temporary:1", {})
     settle(east)
 
     own, *copies = west.records()
@@ -26,6 +27,7 @@ def test_a_record_arrives_whole_with_its_origin_and_only_one_way(east, west):
         assert copy.pop("origin") == {"cluster": "east", **place}
         assert {name: it for name, it in copy.items() if name not in place} == sent
     assert west.ask("GET", "/v1/topics/acme/other/orders").status_code == 404
+    assert west.do("GET", "/v1/topics/acme/shop")["topics"] == ["orders"]
 
     hot = west.records()
     west.do("POST", f"{T}/offload")

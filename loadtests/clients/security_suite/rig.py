@@ -10,6 +10,7 @@ import socket
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -107,6 +108,19 @@ def s3_server(directory, *buckets):
         until(lambda: curl("--fail", f"http://{address}/minio/health/cluster").returncode == 0)
         keys = {"AWS_ACCESS_KEY_ID": word, "AWS_SECRET_ACCESS_KEY": word, "AWS_EC2_METADATA_DISABLED": "true"}
         yield {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ALLOW_HTTP": "true", "AWS_REGION": "us-east-1", **keys}
+
+
+@contextlib.contextmanager
+def local_cluster(*flags):
+    """Separate processes, with etcd and an S3 server. Gives the pid and the URL of each of its two brokers."""
+    binary = Path(os.environ["ESKER_BINARY"])
+    command = [binary.with_name("examples") / "local-cluster", "--binary", binary, "--", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as cluster:
+        try:
+            rows = [cluster.stdout.readline().split() for _ in range(6)]
+            yield [(int(pid), url) for name, _, pid, url, _ in rows if name.startswith("broker")]
+        finally:
+            cluster.terminate()
 
 
 def serve(directory, *flags):

@@ -170,10 +170,10 @@ impl Tenancy {
         }
     }
 
-    /// The names of the links over which the namespace is replicated.
-    pub fn links_of(&self, namespace: &Namespace) -> Vec<String> {
-        let mut names = self.policies(namespace).replicate_to.unwrap_or_default();
-        names.retain(|name| self.links.contains_key(name));
+    /// The names of the links over which the topic is replicated.
+    pub fn links_of(&self, topic: &crate::TopicName) -> Vec<String> {
+        let mut names = self.policies(&topic.namespace()).replicate_to.unwrap_or_default();
+        names.retain(|name| self.links.contains_key(name) && !topic.is_temporary());
         names
     }
 

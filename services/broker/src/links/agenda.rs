@@ -69,7 +69,7 @@ pub(crate) struct Agenda {
 
 impl Agenda {
     fn covers(&self, name: &TopicName) -> bool {
-        self.groups.get(name.namespace_text()).or(self.groups.get(name.tenant())) == Some(&true)
+        !name.is_temporary() && self.groups.get(name.namespace_text()).or(self.groups.get(name.tenant())) == Some(&true)
     }
 
     fn stir(&self, names: impl IntoIterator<Item = TopicName>) {

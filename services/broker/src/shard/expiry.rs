@@ -195,7 +195,7 @@ impl Shard {
     /// A link counts as a subscription that has acknowledged what it has sent.
     async fn sent_below(&self, name: &TopicName, head: &TopicHead) -> Result<Offset> {
         let mut sent = Offset::MAX;
-        for link in self.context.roster().view.tenancy.links_of(&name.namespace()) {
+        for link in self.context.roster().view.tenancy.links_of(name) {
             sent =
                 sent.min(self.inspect(|memory| memory.get(&head.topic.outflow(&link))).await?.unwrap_or_default().next);
         }
