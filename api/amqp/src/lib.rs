@@ -3,6 +3,9 @@
 //! A queue is a topic with one shared subscription. The `topology` of exchanges, queues and bindings is in the broker's
 //! notes, and `publishing` appends a message to the topic of each queue that it is routed to.
 
+// The proof that a connection is `Send` goes down to the shard.
+#![recursion_limit = "256"]
+
 mod channel;
 mod connection;
 mod consuming;

@@ -104,6 +104,7 @@ async fn read_on(
     outlet: &Outlet,
 ) -> Result<std::convert::Infallible> {
     let mut cursor = broker.cursor(topic, position.clone(), None).await?;
+    *position = cursor.position().0;
     loop {
         let Some(batch) = cursor.next(BUDGET).await? else {
             cursor.wait().await?;
