@@ -1,5 +1,8 @@
 //! The `esker` binary. It only wires: the server in `serve`, and the client commands from `esker-cli`.
 
+// The proof that an adapter is `Send` goes down to the shard.
+#![recursion_limit = "256"]
+
 mod cluster_args;
 mod config_file;
 mod demo;
