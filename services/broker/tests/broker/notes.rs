@@ -20,6 +20,7 @@ async fn of_racing_updates_none_is_lost_and_a_watcher_hears_of_them() {
     let (heard, _) = tokio::join!(watcher.watch(Duration::MAX), join_all((0..20).map(count)));
     assert!(heard.unwrap().is_some());
     assert!(!stale.replace(Some(0)).await.unwrap());
+    drop((broker, stale, watcher));
     world.crash_and_restart().await;
     assert_eq!(note(&world.broker(), "n").read().await.unwrap(), Some(&20));
 }

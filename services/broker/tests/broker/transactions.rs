@@ -131,6 +131,7 @@ async fn transactions_that_span_segments_are_whole_after_a_crash_and_whole_or_go
     for _ in 0..10 {
         futures::future::join_all((0..4).map(commit)).await;
     }
+    drop(broker);
     world.crash_and_restart().await;
     assert_eq!(world.read("t").await, vec![parts.clone(); 40].concat());
     lose_disk_and_restore(&mut world).await;
