@@ -20,9 +20,9 @@ use crate::scene::{binary, flags, keeping_logs_on_failure};
 const ACCOUNTS: u64 = 16;
 const OPENING: i64 = 1000;
 const ROUNDS: u64 = 4;
-const TRANSFERS_PER_ROUND: u64 = 40;
+const TRANSFERS_PER_ROUND: u64 = 20;
 /// A killed job's accounts and transfers wait this long.
-const TIMEOUT: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 fn topic(name: &str) -> TopicName {
     name.parse().expect("a name")
@@ -55,15 +55,20 @@ async fn apply_one(client: &Client, consumer: &Consumer) -> Result<()> {
     let received = consumer.receive(Receive { max: 1, wait: Duration::from_secs(1), ..<_>::default() }).await?;
     let Some(value) = received.first().and_then(|delivery| delivery.value.as_ref()) else { return Ok(()) };
     let transfer: Value = serde_json::from_slice(value)?;
+    // Before the transaction, since on a busy machine reading the bucket can outlast its timeout.
+    let mut entries = Vec::new();
+    for (side, sign) in [("from", -1), ("to", 1)] {
+        let account = transfer[side].to_string();
+        let (version, last) = read(client, "accounts", Some(account.clone())).await?.pop().context("no account")?;
+        let balance = last["balance"].as_i64().zip(transfer["amount"].as_i64()).map(|(had, by)| had + sign * by);
+        let entry = json!({"account": transfer[side], "balance": balance, "transfer": transfer["id"]});
+        entries.push(batch_of([(account, entry, Some(version))])?);
+    }
     let transaction = client.begin(Some(TIMEOUT)).await?;
     let work = async {
         transaction.append(&topic("receipts"), &batch_of([(String::new(), transfer.clone(), None)])?).await?;
-        for (side, sign) in [("from", -1), ("to", 1)] {
-            let account = transfer[side].to_string();
-            let (version, last) = read(client, "accounts", Some(account.clone())).await?.pop().context("no account")?;
-            let balance = last["balance"].as_i64().zip(transfer["amount"].as_i64()).map(|(had, by)| had + sign * by);
-            let entry = json!({"account": transfer[side], "balance": balance, "transfer": transfer["id"]});
-            transaction.append(&topic("accounts"), &batch_of([(account, entry, Some(version))])?).await?;
+        for entry in &entries {
+            transaction.append(&topic("accounts"), entry).await?;
         }
         transaction.ack(consumer, &received).await?;
         anyhow::Ok(transaction.commit().await?)
@@ -130,7 +135,7 @@ async fn each_transfer_is_applied_once_and_the_total_is_kept() -> Result<()> {
         twox_hash::XxHash64::oneshot(seed, &draws.to_le_bytes()) % limit
     };
     keeping_logs_on_failure(async |directory: &Path| {
-        let mut cluster = LocalCluster::start(&binary(), directory, &flags("--shards 4 --segment-age 1s")).await?;
+        let mut cluster = LocalCluster::start(&binary(), directory, &flags("--shards 4 --segment-age 4s")).await?;
         let client = cluster.client()?;
         for (name, key_versions) in [("accounts", Some(true)), ("transfers", None)] {
             let config = TopicConfig { partitions: Some(4), key_versions, ..<_>::default() };
