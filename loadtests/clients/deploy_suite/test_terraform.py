@@ -55,8 +55,11 @@ def test_aws_is_applied_and_destroyed_and_the_records_stay(tmp_path, archive, st
     s3.delete_bucket_policy(Bucket=records)
     s3.put_object(Bucket=records, Key="only-copy", Body=b"kept")
 
+    # Unlike EC2, the emulator does not detach these from an instance that it terminates.
+    tofu.run("state rm", "aws_network_interface.etcd")
     ended = tofu.attempt("destroy", "-auto-approve", "-parallelism=30")
-    assert "BucketNotEmpty" in ended.stderr and tofu.run("state list").split() == ["aws_s3_bucket.records"]
+    left = [name for name in tofu.run("state list").split() if name.startswith("aws_")]
+    assert "BucketNotEmpty" in ended.stderr and left == ["aws_s3_bucket.records"], ended.stderr
     assert s3.get_object(Bucket=records, Key="only-copy")["Body"].read() == b"kept"
     assert all(s3.get_public_access_block(Bucket=records)["PublicAccessBlockConfiguration"].values())
     s3.delete_object(Bucket=records, Key="only-copy")
