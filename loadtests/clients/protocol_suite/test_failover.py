@@ -1,5 +1,6 @@
 """A cluster of separate processes, with etcd and an S3 server, loses a broker."""
 
+import contextlib
 import json
 import os
 import signal
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import TopicPartition
+from pika.exceptions import NackError
 from security_suite.rig import local_cluster, until
 
-from .rig import PATIENCE, admin, amqp, consumer, create_topic, drain, numbered, producer
+from .rig import PATIENCE, admin, amqp, consumer, create_topic, drain, producer
 from .test_amqp import collect, pump
 from .test_mqtt import lasting
 
@@ -87,11 +89,18 @@ def test_mqtt_sessions_and_amqp_queues_go_on_at_another_broker(brokers, mqtt):
     device.take(1)
 
     os.kill(victim, signal.SIGKILL)
-    mqtt().open(far["mqtt"]).say("commands/7", b"1")
+    # A message that was on its way to the lost broker ends its connection, and is sent again.
+    sender.publish("commands/7", b"1", 1)
+    until(lambda: not (sender.answers.empty() and sender.ended.empty()))
+    if sender.answers.empty():
+        assert sender.ended.get() == "Server busy"
+        mqtt().open(far["mqtt"]).say("commands/7", b"1")
+    with contextlib.suppress(NackError):
+        publisher.basic_publish("amq.fanout", "", b"maybe")
     publisher.basic_publish("amq.fanout", "", b"1")
     assert [(it.payload, it.dup) for it in mqtt("device").open(far["mqtt"], **lasting()).take(2)] == [
         (b"0", True),
         (b"1", False),
     ]
     jobs = []
-    until(lambda: jobs.extend(drain(publisher, "jobs")) or sorted(jobs) == numbered(range(2)))
+    until(lambda: jobs.extend(drain(publisher, "jobs")) or set(jobs) >= {b"0", b"1"} and b"unbound" not in jobs)
