@@ -19,7 +19,8 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 PEM = serialization.Encoding.PEM
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-PORTS = itertools.cycle(range(12_000 + 1000 * WORKER, 13_000 + 1000 * WORKER))
+# Below those of a local cluster.
+PORTS = itertools.cycle(range(10_000 + 500 * WORKER, 10_500 + 500 * WORKER))
 
 
 class Authority:
