@@ -206,12 +206,11 @@ impl Connection {
 
     pub async fn take_event(&mut self, event: Event) -> Outcome {
         match event {
-            Event::Received(id, waiting) => self
-                .channels
-                .get_mut(&id)
-                .into_iter()
-                .zip([waiting])
-                .for_each(|(it, waiting)| it.waiting.push_back(waiting)),
+            Event::Received(id, waiting) => {
+                if let Some(channel) = self.channels.get_mut(&id) {
+                    channel.waiting.push_back(waiting);
+                }
+            }
             Event::Ended(id, source, _) if !self.is_active(id, &source) => {}
             Event::Ended(id, source, error) if error.code == ErrorCode::NotFound => {
                 let consumer_tag = source.tag.clone().unwrap_or_default();
@@ -224,7 +223,15 @@ impl Connection {
     }
 
     /// Sends the first `count` records, and says whether any was alive.
-    fn deliver(&mut self, id: u16, source: &Arc<Source>, delivered: &mut Delivered, count: usize, ready: u32) -> bool {
+    fn deliver(
+        &mut self,
+        id: u16,
+        source: &Arc<Source>,
+        delivered: &mut Delivered,
+        count: usize,
+        ready: u32,
+        acks_itself: bool,
+    ) -> bool {
         let (is_wanted, mut has_sent) = (source.tag.is_none() || self.is_active(id, source), false);
         let batch = delivered.batch.take(count, usize::MAX);
         let (holder, issuer) =
@@ -251,15 +258,13 @@ impl Connection {
                 }
             };
             self.frames.content(id, method, properties, &body);
-            channel.unacked.insert(delivery_tag, held);
+            if acks_itself {
+                self.settled.push((id, held, Verdict::Done));
+            } else {
+                channel.unacked.insert(delivery_tag, held);
+            }
         }
         has_sent
-    }
-
-    fn ack_latest(&mut self, id: u16, after: u64) {
-        let latest =
-            self.channels.get_mut(&id).map(|channel| channel.unacked.split_off(&(after + 1))).unwrap_or_default();
-        self.settled.extend(latest.into_values().map(|held| (id, held, Verdict::Done)));
     }
 
     pub fn deliver_waiting(&mut self) {
@@ -276,15 +281,11 @@ impl Connection {
                     } else {
                         usize::MAX
                     };
-                    let before = channel.delivered;
                     if waiting.delivered.batch.is_empty() || room == 0 {
                         channel.waiting.extend(Some(waiting).filter(|waiting| !waiting.delivered.batch.is_empty()));
                         break;
                     }
-                    self.deliver(id, source, &mut waiting.delivered, room, 0);
-                    if source.acks_itself {
-                        self.ack_latest(id, before);
-                    }
+                    self.deliver(id, source, &mut waiting.delivered, room, 0, source.acks_itself);
                 }
             }
         }
@@ -312,12 +313,8 @@ impl Connection {
         acks_itself: bool,
     ) -> Result<()> {
         while let Some(mut delivered) = session.receive(Receive { max: 1, ..Receive::default() }).await?.pop() {
-            let ((ready, _), before) =
-                (self.topology.count(&source.queue).await?, self.channels.get(&id).map_or(0, |it| it.delivered));
-            if self.deliver(id, source, &mut delivered, 1, ready) {
-                if acks_itself {
-                    self.ack_latest(id, before);
-                }
+            let (ready, _) = self.topology.count(&source.queue).await?;
+            if self.deliver(id, source, &mut delivered, 1, ready, acks_itself) {
                 return Ok(());
             }
         }

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use amq_protocol::protocol::basic::AMQPProperties;
 use amq_protocol::types::{AMQPValue, FieldTable};
-use esker_broker::Budget;
-use esker_socket::patiently;
+use esker_socket::{patiently, read_one};
 use esker_types::subscription::{Ack, AckIds, Issuer, Nack, Stamp};
-use esker_types::{ErrorCode, Position, Result, Timestamp, TopicName, limits};
+use esker_types::{ErrorCode, Result, Timestamp, TopicName, limits};
 
 use crate::connection::Connection;
 use crate::consuming::Source;
@@ -113,14 +112,7 @@ impl Connection {
     async fn send_dead_letter(&mut self, Held { source, holder, stamp, .. }: &Held, reason: &str) -> Result<()> {
         let arguments = &source.queue.arguments;
         let Some(exchange) = &arguments.dead_letter_exchange else { return Ok(()) };
-        let (from, to) = (Position::Offset(stamp.offset), Position::Offset(stamp.offset.next()));
-        let reading = async {
-            self.topology.broker.cursor(holder, from, Some(to)).await?.next(Budget { records: 1, bytes: 1 }).await
-        };
-        let batch = match reading.await {
-            Err(error) if matches!(error.code, ErrorCode::NotFound | ErrorCode::OffsetOutOfRange) => None,
-            batch => batch?,
-        };
+        let batch = read_one(&self.topology.broker, holder, stamp.offset).await?;
         let Some(stored) = batch.iter().flatten().next() else { return Ok(()) };
         let mut message = Message::of(&stored, &source.name, limits::AMQP_FRAME_BYTES);
         note_death(&mut message, &source.name, reason);

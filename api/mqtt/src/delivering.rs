@@ -5,10 +5,10 @@ use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use bytes::BytesMut;
-use esker_broker::{Budget, Subscription};
-use esker_socket::Outbox;
+use esker_broker::Subscription;
+use esker_socket::{Outbox, read_one};
 use esker_types::subscription::{Ack, AckIds, Delivered, Issuer, Stamp};
-use esker_types::{Batch, ErrorCode, Position, Result, TopicName, limits};
+use esker_types::{Batch, ErrorCode, Result, TopicName, limits};
 use rmqtt_codec::types::{Publish, QoS};
 use rmqtt_codec::v5::{Packet, PublishAck, PublishAck2Reason};
 
@@ -230,23 +230,8 @@ impl Connection {
 
     /// `None` if the record is gone, has expired, or is not for this client to read.
     async fn load(&mut self, Source { topic, holder, offset, name_hash }: &Source) -> Result<Option<Publish>> {
-        let reading = async {
-            let mut cursor =
-                self.broker.cursor(holder, Position::Offset(*offset), Some(Position::Offset(offset.next()))).await?;
-            cursor.next(Budget { records: 1, bytes: 1 }).await
-        };
-        let batch = match reading.await {
-            Err(error)
-                if matches!(
-                    error.code,
-                    ErrorCode::NotFound
-                        | ErrorCode::OffsetOutOfRange
-                        | ErrorCode::Forbidden
-                        | ErrorCode::InvalidRequest
-                ) =>
-            {
-                None
-            }
+        let batch = match read_one(&self.broker, holder, *offset).await {
+            Err(error) if matches!(error.code, ErrorCode::Forbidden | ErrorCode::InvalidRequest) => None,
             batch => batch?,
         };
         let message = batch.iter().flatten().next().map(|stored| Message::of(topic, stored));
