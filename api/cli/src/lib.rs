@@ -1,5 +1,4 @@
-//! The client commands of the esker binary: `produce`, `read`, `replay`, `consume`, `sql`, `topic`, `schema`,
-//! `subscription`, `tenant`, `namespace`, `role` and `cluster`, and the `demo` story.
+//! The client commands of the esker binary, and the `demo` story.
 //!
 //! [`import`] turns users' files into records. Results go to standard output, all else to standard error.
 
@@ -9,6 +8,7 @@ mod consume;
 mod demo;
 mod fingerprint;
 pub mod import;
+mod jobs;
 mod links;
 mod namespace;
 mod policies;
@@ -45,6 +45,10 @@ pub enum ClientCommand {
     Schema(schema::Schema),
     /// Create, inspect, move and delete subscriptions, and send dead letters back
     Subscription(Box<subscription::Subscription>),
+    /// Deploy, try, inspect, pause and delete functions, in SQL or WebAssembly
+    Function(jobs::Function),
+    /// Deploy, inspect, pause and delete connectors, which move records in and out
+    Connector(jobs::Connector),
     /// List, create, inspect and delete tenants, and see what they use
     Tenant(tenant::Tenant),
     /// List, create, inspect and delete namespaces, whose policies their topics inherit
@@ -66,6 +70,8 @@ impl ClientCommand {
             Self::Topic(command) => command.run().await,
             Self::Schema(command) => command.run().await,
             Self::Subscription(command) => command.run().await,
+            Self::Function(command) => command.run().await,
+            Self::Connector(command) => command.run().await,
             Self::Tenant(command) => command.run().await,
             Self::Namespace(command) => command.run().await,
             Self::Role(command) => command.run().await,

@@ -9,6 +9,7 @@ mod appender;
 mod cluster;
 mod consumer;
 mod decode;
+mod jobs;
 mod links;
 mod producer;
 mod read;

@@ -6,6 +6,8 @@ mod access;
 mod append;
 mod cluster;
 mod error;
+mod job;
+mod job_reports;
 mod link;
 mod object;
 mod quota;
@@ -23,6 +25,11 @@ pub use access::{Role, RoleList};
 pub use append::{AppendAnswer, NextSequence, RecordPlace};
 pub use cluster::{ClusterDescription, NodeDescription, PoolDescription, PoolSettings, ShardDescription, SplitAnswer};
 pub use error::{ErrorBody, ErrorObject, STREAM_FAILURE_BYTES, http_status, stream_failure};
+pub use job::{ConnectorSettings, FunctionSettings};
+pub use job_reports::{
+    ConnectorList, FunctionList, JobDescription, JobFigures, JobInstance, StateEntry, StatePage, TrialAnswer,
+    TrialOutput,
+};
 pub use link::{HomeAnswer, HomeRequest, LinkDescription, LinkList, LinkSettings};
 pub use object::Object;
 pub use quota::{BacklogPolicy, QuotaSettings};

@@ -20,9 +20,11 @@ use std::sync::Arc;
 
 use esker_broker::Broker;
 use esker_broker::query::QueryEngine;
+use esker_jobs::Jobs;
 use esker_tls::Tls;
 use prometheus_client::registry::Registry;
 
+pub use encode::records::{put_records, record_lines};
 pub use origins::{Origin, Origins};
 pub use server::serve;
 
@@ -30,6 +32,8 @@ pub use server::serve;
 pub struct Api {
     pub broker: Broker,
     pub sql: Arc<dyn QueryEngine>,
+    /// Without it, the routes of functions and connectors answer `not_found`.
+    pub jobs: Option<Arc<Jobs>>,
     /// Served at `/metrics`, together with the adapter's own.
     pub registry: Registry,
     /// Those of other protocols, served beside Esker's own.

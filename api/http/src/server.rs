@@ -39,6 +39,7 @@ const GRACE: Duration = Duration::from_secs(4);
 pub(crate) struct Server {
     pub broker: Broker,
     pub sql: Arc<dyn QueryEngine>,
+    pub jobs: Option<Arc<esker_jobs::Jobs>>,
     pub registry: Arc<Registry>,
     pub metrics: Arc<Metrics>,
     /// Asks everything to finish.
@@ -79,11 +80,11 @@ pub(crate) fn stopping() -> Error {
 /// Answers requests until `shutdown`. Then appends in flight finish, reads and WebSockets are told to end,
 /// and after a few seconds any connection that is left is dropped.
 pub async fn serve(mut listener: TcpListener, api: Api, shutdown: CancellationToken) -> io::Result<()> {
-    let Api { broker, sql, mut registry, other_routes, tls, allowed_origins } = api;
+    let Api { broker, sql, jobs, mut registry, other_routes, tls, allowed_origins } = api;
     let origins = Origins::new(allowed_origins, &listener, &tls)?;
     let (metrics, registry) = (Arc::new(Metrics::register(&mut registry)), Arc::new(registry));
     let (deadline, tasks) = (CancellationToken::new(), TaskTracker::new());
-    let server = Arc::new(Server { broker, sql, registry, metrics, shutdown, deadline, tasks });
+    let server = Arc::new(Server { broker, sql, jobs, registry, metrics, shutdown, deadline, tasks });
     let router = routes::router(server.clone(), other_routes, origins)?;
     let _drop_connections = server.deadline.clone().drop_guard();
 

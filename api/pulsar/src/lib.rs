@@ -26,6 +26,8 @@ use esker_types::{Error, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use self::entry::records_of;
+
 const TLS_SCHEME: &str = "pulsar+ssl";
 
 #[derive(Clone)]

@@ -1,15 +1,18 @@
 //! `esker bench link`: replication to a second server over a slow round trip, beside plain appends to one.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::BytesMut;
+use clap::Args;
 use esker_client::Client;
 use esker_client::wire::LinkSettings;
 use esker_types::Namespace;
 use esker_types::limits::KIB;
 use esker_types::tenancy::Policies;
+use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -19,9 +22,38 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::findings::{Findings, Goal};
 use super::load::{Load, LoadArgs, fresh_server};
+use crate::ServerProcess;
 
 const ONE_WAY: Duration = Duration::from_millis(50);
 const HALF: Goal = Goal::AtLeast(50.0);
+
+#[derive(Args, Clone, Debug, Serialize)]
+pub(super) struct LinkArgs {
+    #[command(flatten)]
+    #[serde(flatten)]
+    load: LoadArgs,
+    /// Keep the server that stores the records on core 0, and whatever sends them on core 1, as if on two machines;
+    /// needs Linux's taskset
+    #[arg(long)]
+    own_cores: bool,
+}
+
+impl LinkArgs {
+    /// What the process starts from now on inherits the core.
+    fn pin(&self, pid: u32, core: &str) -> Result<()> {
+        if self.own_cores {
+            let pinned = Command::new("taskset").args(["-a", "-p", "-c", core, &pid.to_string()]).output();
+            let pinned = pinned.context("--own-cores needs taskset")?;
+            ensure!(pinned.status.success(), "taskset: {}", String::from_utf8_lossy(&pinned.stderr).trim());
+        }
+        Ok(())
+    }
+
+    async fn storing_server(&self, directory: &Path) -> Result<(ServerProcess, tempfile::TempDir)> {
+        let (server, own) = fresh_server(directory, &["--cluster", "far"]).await?;
+        self.pin(server.pid(), "0").map(|()| (server, own))
+    }
+}
 
 async fn delay(mut from: OwnedReadHalf, mut to: OwnedWriteHalf) {
     let (sender, mut under_way) = mpsc::unbounded_channel();
@@ -69,9 +101,9 @@ async fn caught_up(client: &Client) -> Result<()> {
 }
 
 /// With `is_live`, from the first append until the far server has the last. Otherwise for a backlog in the bucket.
-async fn link_rate(load: &Load, directory: &Path, is_live: bool) -> Result<f64> {
+async fn link_rate(args: &LinkArgs, load: &Load, directory: &Path, is_live: bool) -> Result<f64> {
     let (near, _near) = fresh_server(directory, &["--cluster", "near"]).await?;
-    let (far, _far) = fresh_server(directory, &["--cluster", "far"]).await?;
+    let (far, _far) = args.storing_server(directory).await?;
     let (client, listener) = (near.client()?, TcpListener::bind("127.0.0.1:0").await?);
     let url = Some(format!("http://{}", listener.local_addr()?));
     let measuring = async {
@@ -102,15 +134,19 @@ async fn link_rate(load: &Load, directory: &Path, is_live: bool) -> Result<f64> 
     load.check_stored(&far.client()?).await.map(|()| rate)
 }
 
-pub(super) async fn measure(args: &LoadArgs, directory: &Path) -> Result<Findings<LoadArgs>> {
+pub(super) async fn measure(args: &LinkArgs, directory: &Path) -> Result<Findings<LinkArgs>> {
+    args.pin(std::process::id(), "1")?;
     let mut findings = Findings::new(args.clone());
-    for records in &args.records {
-        let load = Load::make(args, records, directory)?;
-        for _ in 0..args.rounds {
-            let plain = load.plain_rate(directory).await?;
+    for records in &args.load.records {
+        let load = Load::make(&args.load, records, directory)?;
+        for _ in 0..args.load.rounds {
+            let plain = {
+                let (server, _own) = args.storing_server(directory).await?;
+                load.rate_of(load.append(&server.client()?)).await?
+            };
             findings.note(format!("{records}: local appends, MB/s"), plain, None);
             for (case, is_live, goal) in [("a backlog", false, Some(HALF)), ("while appending", true, None)] {
-                let rate = link_rate(&load, directory, is_live).await?;
+                let rate = link_rate(args, &load, directory, is_live).await?;
                 findings.note(format!("{records}: link, {case}, MB/s"), rate, None);
                 findings.note(format!("{records}: link, {case}, % of local"), 100.0 * rate / plain, goal);
             }

@@ -3,6 +3,7 @@
 mod disk;
 mod failover;
 mod findings;
+mod functions;
 mod growth;
 mod isolation;
 mod kafka;
@@ -157,9 +158,30 @@ enum Suite {
     /// Compare transactions of 1,000 records with plain appends
     Transactions(load::LoadArgs),
     /// Compare replication over a round trip of 100 ms with local appends
-    Link(load::LoadArgs),
+    Link(link::LinkArgs),
     /// Compare producing and fetching over Kafka's protocol with appends and reads over HTTP with Arrow
     Kafka(load::LoadArgs),
+    /// Measure a SQL filter and a WebAssembly function that backfill from the bucket
+    Functions(functions::FunctionArgs),
+}
+
+impl Suite {
+    async fn measure(&self, directory: &Path, output: Output) -> Result<String> {
+        macro_rules! shown {
+            ($suite:ident, $args:expr) => {
+                $suite::measure($args, directory).await.and_then(|report| output.show(&report, report.table()))
+            };
+        }
+        match self {
+            Self::Peers(args) => shown!(peers, args),
+            Self::Scale(args) => shown!(scale, args),
+            Self::Tiers(args) => shown!(tiers, args),
+            Self::Transactions(args) => shown!(transactions, args),
+            Self::Link(args) => shown!(link, args),
+            Self::Kafka(args) => shown!(kafka, args),
+            Self::Functions(args) => shown!(functions, args),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -220,24 +242,8 @@ pub async fn bench(args: BenchArgs) -> Result<()> {
     let directory = tempfile::Builder::new().prefix("esker-bench-").tempdir_in(&parent);
     let directory = directory.with_context(|| format!("cannot make a directory in {}", parent.display()))?;
     let measuring = async {
-        if let Some(Suite::Peers(own)) = &args.suite {
-            let report = peers::measure(own, directory.path()).await?;
-            args.output.show(&report, report.table())
-        } else if let Some(Suite::Scale(own)) = &args.suite {
-            let report = scale::measure(own, directory.path()).await?;
-            args.output.show(&report, report.table())
-        } else if let Some(Suite::Tiers(own)) = &args.suite {
-            let report = tiers::measure(own, directory.path()).await?;
-            args.output.show(&report, report.table())
-        } else if let Some(Suite::Transactions(own)) = &args.suite {
-            let report = transactions::measure(own, directory.path()).await?;
-            args.output.show(&report, report.table())
-        } else if let Some(Suite::Kafka(own)) = &args.suite {
-            let report = kafka::measure(own, directory.path()).await?;
-            args.output.show(&report, report.table())
-        } else if let Some(Suite::Link(own)) = &args.suite {
-            let report = link::measure(own, directory.path()).await?;
-            args.output.show(&report, report.table())
+        if let Some(suite) = &args.suite {
+            suite.measure(directory.path(), args.output).await
         } else if args.failover {
             let report = failover::measure(&args, directory.path()).await?;
             args.output.show(&report, report.table())

@@ -1,4 +1,4 @@
-//! Threads for Parquet and compression, so that neither delays the runtime that acknowledges writes.
+//! Threads for Parquet, compression and functions, so that none delays the runtime that acknowledges writes.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
@@ -19,13 +19,18 @@ pub struct CpuPool {
 
 impl CpuPool {
     pub fn new(threads: usize) -> Self {
+        Self::with_stacks(threads, 2 * esker_types::limits::MIB)
+    }
+
+    pub fn with_stacks(threads: usize, stack_bytes: usize) -> Self {
         let threads = threads.max(1);
         let (jobs, queue) = mpsc::channel();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {
             let queue = queue.clone();
-            if let Err(error) = std::thread::Builder::new().name("esker-cpu".into()).spawn(move || serve(&queue)) {
-                tracing::error!(%error, "a thread for Parquet work could not be started");
+            let thread = std::thread::Builder::new().name("esker-cpu".into()).stack_size(stack_bytes);
+            if let Err(error) = thread.spawn(move || serve(&queue)) {
+                tracing::error!(%error, "a thread for background work could not be started");
             }
         }
         Self { jobs, places: Arc::new(Semaphore::new(2 * threads)) }
@@ -33,7 +38,7 @@ impl CpuPool {
 
     /// Runs `work`, unless the caller has left by the time its turn comes. A panic becomes an error.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-        let stopped = || Error::internal("no thread is left for Parquet work");
+        let stopped = || Error::internal("no thread is left for background work");
         let place = self.places.clone().acquire_owned().await.map_err(|_| stopped())?;
         let (answer, answered) = oneshot::channel();
         let job = move || {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use arrow::datatypes::SchemaRef;
 use arrow::record_batch::RecordBatch;
 use async_trait::async_trait;
+use esker_types::function::{Processor, State};
+use esker_types::job::SqlWork;
 use esker_types::{Batch, ColumnPolicy, Namespace, Offset, Result, Timestamp, TopicId, TopicName};
 use futures::stream::BoxStream;
 
@@ -73,4 +75,27 @@ pub struct QueryResult {
 pub trait QueryEngine: Send + Sync {
     /// `timeout` lowers the engine's own time limit.
     async fn query(&self, sql: &str, timeout: Option<Duration>, tables: Arc<dyn Tables>) -> Result<QueryResult>;
+}
+
+/// The row of a SQL function's state that has its columns.
+pub const COLUMNS: &str = "columns";
+
+pub struct StreamQuery {
+    pub work: SqlWork,
+    /// Where a bare name of a table is.
+    pub namespace: Namespace,
+    /// For its open windows.
+    pub memory: u64,
+    /// Refuses a column that the topic lacks, unless it has none yet.
+    pub is_strict: bool,
+}
+
+#[async_trait]
+pub trait StreamEngine: Send + Sync {
+    /// The topic that the query reads: as it is written, and as it is with unquoted parts in lower case.
+    async fn inputs_of(&self, query: &str, namespace: &Namespace) -> Result<[TopicName; 2]>;
+
+    /// Goes on from `state`. `table` is `None` if the topic is missing.
+    async fn open(&self, query: StreamQuery, table: Option<TableSnapshot>, state: &State)
+    -> Result<Box<dyn Processor>>;
 }

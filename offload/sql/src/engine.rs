@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use esker_cold::ColdReader;
-use esker_cold::query::{QueryEngine, QueryResult, Tables};
-use esker_types::{Error, ErrorCode, Result, limits};
+use esker_cold::query::{QueryEngine, QueryResult, StreamEngine, StreamQuery, TableSnapshot, Tables};
+use esker_types::function::{Processor, State};
+use esker_types::{Error, ErrorCode, Namespace, Result, TopicName, limits};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
@@ -18,8 +19,9 @@ use tracing::Instrument;
 
 use crate::errors;
 use crate::metrics::Metrics;
-use crate::plan::{self, Planner};
+use crate::plan::{self, Planner, Streaming};
 use crate::query::Query;
+use crate::stream::{self, Remembered};
 use crate::threads::Threads;
 use crate::time_limit::TimeLimit;
 
@@ -63,6 +65,30 @@ impl SqlEngine {
             Some(threads) => Ok(threads.clone()),
             none => Ok(none.insert(Threads::start(self.planner.config().threads)?).clone()),
         }
+    }
+
+    /// On the engine's threads, whose stacks are large enough.
+    async fn planning<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        let threads = self.threads()?;
+        AbortOnDropHandle::new(threads.all.handle.spawn(work)).await.map_err(errors::of_task)?
+    }
+}
+
+#[async_trait]
+impl StreamEngine for SqlEngine {
+    async fn inputs_of(&self, query: &str, namespace: &Namespace) -> Result<[TopicName; 2]> {
+        let (query, namespace) = (query.to_owned(), namespace.clone());
+        self.planning(async move { Ok(Streaming::parse(&query, &namespace)?.inputs) }).await
+    }
+
+    async fn open(
+        &self,
+        query: StreamQuery,
+        table: Option<TableSnapshot>,
+        state: &State,
+    ) -> Result<Box<dyn Processor>> {
+        let (planner, remembered) = (self.planner.clone(), Remembered::read(state)?);
+        self.planning(async move { stream::open(&planner, query, table, remembered).await }).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! Read-only SQL over the hot and cold tiers. The only crate that links DataFusion.
 //!
 //! [`SqlEngine`] runs each query on threads of its own: `plan` checks the text and binds it to one snapshot of
-//! each topic, and `scan` reads that snapshot. `docs/sql.md` is the manual.
+//! each topic, and `scan` reads that snapshot. `stream` runs a query as a function. `docs/sql.md` is the manual.
 
 mod engine;
 mod errors;
@@ -11,6 +11,7 @@ mod observed;
 mod plan;
 mod query;
 mod scan;
+mod stream;
 mod threads;
 mod time_limit;
 

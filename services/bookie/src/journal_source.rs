@@ -79,7 +79,6 @@ async fn read_together(bookie: &dyn Bookie, shard: ShardId, topics: &[TopicRuns]
     for (owner, topic) in topics.iter().enumerate() {
         wanted.extend(topic.runs.iter().map(|run| (owner, run)));
     }
-    // Stable, so a topic's runs within one entry keep their order.
     wanted.sort_by_key(|(_, run)| (run.segment, run.entry));
     let segments: Vec<_> = wanted.chunk_by(|(_, a), (_, b)| a.segment == b.segment).collect();
     let mut batches = vec![Vec::new(); topics.len()];
@@ -88,5 +87,7 @@ async fn read_together(bookie: &dyn Bookie, shard: ShardId, topics: &[TopicRuns]
         let read = read_runs(bookie, shard, &runs, false).await?;
         of_segment.iter().zip(read).for_each(|((owner, _), batch)| batches[*owner].push(batch));
     }
+    // Transactions commit in another order than their records have in the journal.
+    batches.iter_mut().for_each(|of_topic| of_topic.sort_by_key(Batch::end_offset));
     Ok(batches)
 }

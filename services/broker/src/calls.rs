@@ -131,6 +131,15 @@ shard_calls! {
     144 REPEATABLE ClaimRecords { name: TopicName, member: Member, enlistment: Enlistment, claim: Claim } -> ()
         = |shard| shard.claim(name, member, *enlistment, claim);
 
+    // Stores.
+    170 REPEATABLE SeizeStore { name: TopicName, holder: u64 } -> Option<TransactionId>
+        = |shard| shard.seize_store(name, *holder);
+    171 REPEATABLE StageInStore { name: TopicName, holder: u64, enlistment: Enlistment, changes: Batch } -> ()
+        = |shard| shard.stage_in_store(name, *holder, *enlistment, changes);
+    172 REPEATABLE ScanStore { name: TopicName, prefix: Vec<u8>, after: Option<Vec<u8>>, limit: usize }
+        -> Vec<(Bytes, Bytes)> = |shard| shard.scan_store(name, prefix, after.as_deref(), *limit);
+    173 REPEATABLE ClearStore { name: TopicName } -> () = |shard| shard.clear_store(name);
+
     // Notes.
     160 REPEATABLE ReadNote { path: String, known: u64, wait: Duration } -> Option<Option<NoteRow>>
         = |shard| shard.read_note(path, *known, *wait);

@@ -1,6 +1,7 @@
 //! Small values that an adapter keeps for its clients, such as a group or a session. They are rows of the shards, so
 //! they are as durable as records, and any broker can serve a client that another one had.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -33,7 +34,8 @@ pub enum Audience {
 #[derive(Clone)]
 pub struct Notes {
     broker: Broker,
-    namespace: Namespace,
+    /// `None` for the cluster's own, which are in the first pool.
+    namespace: Option<Namespace>,
     audience: Audience,
     prefix: String,
 }
@@ -60,7 +62,22 @@ impl Broker {
     pub fn notes(&self, namespace: &Namespace, folder: &'static str, audience: Audience) -> Notes {
         let subject = self.subject().filter(|_| matches!(audience, Audience::Caller)).unwrap_or_default();
         let prefix = format!("{namespace}/{folder}\0{subject}\0");
-        Notes { broker: self.clone(), namespace: namespace.clone(), audience, prefix }
+        Notes { broker: self.clone(), namespace: Some(namespace.clone()), audience, prefix }
+    }
+
+    /// Those that belong to no tenant. Only an admin of the cluster may use them.
+    pub fn cluster_notes(&self, folder: &'static str) -> Notes {
+        Notes { broker: self.clone(), namespace: None, audience: Audience::Anyone, prefix: format!("/{folder}\0") }
+    }
+
+    /// The functions and connectors, each under a name that begins with its namespace and a slash.
+    pub fn job_notes(&self) -> Notes {
+        self.cluster_notes("jobs")
+    }
+
+    /// The name of one that a tenant or a namespace has.
+    pub(crate) async fn some_job_of(&self, group: &str) -> Result<Option<String>> {
+        Ok(self.job_notes().unchecked_page::<()>(&format!("{group}/"), None).await?.pop().map(|(name, ())| name))
     }
 
     /// Those of a tenant or a namespace that is being deleted.
@@ -72,7 +89,9 @@ impl Broker {
 
 impl Notes {
     fn check(&self, is_write: bool) -> Result<()> {
-        let (broker, namespace) = (&self.broker, &self.namespace);
+        let (broker, Some(namespace)) = (&self.broker, &self.namespace) else {
+            return self.broker.check_may_watch_cluster();
+        };
         let allows = |grant: &Grant, right| grant.allows(right, namespace.into(), None);
         broker.require_any("connect", namespace)?;
         let suffices = |grant: &Grant| match &self.audience {
@@ -101,9 +120,17 @@ impl Notes {
     /// Some of those whose names begin so, in order. It is empty at the end.
     pub async fn page<T: DeserializeOwned>(&self, begin: &str, after: Option<&str>) -> Result<Vec<(String, T)>> {
         self.check(false)?;
+        self.unchecked_page(begin, after).await
+    }
+
+    fn slots(&self) -> Range<Slot> {
+        self.namespace.as_ref().map_or(Slot(0).pool(), |namespace| self.broker.router.slots_of(namespace))
+    }
+
+    async fn unchecked_page<T: DeserializeOwned>(&self, begin: &str, after: Option<&str>) -> Result<Vec<(String, T)>> {
         let (router, path) = (&self.broker.router, |name| format!("{}{name}", self.prefix));
         let call = || calls::ListNotes { prefix: path(begin), after: after.map(path) };
-        let mut found = router.call_each(router.slots_of(&self.namespace), call).await?.concat();
+        let mut found = router.call_each(self.slots(), call).await?.concat();
         found.sort();
         found.dedup_by(|later, earlier| later.0 == earlier.0);
         let named = |(path, value): &(String, Bytes)| Ok((path[self.prefix.len()..].to_owned(), decode(value)?));
@@ -117,7 +144,7 @@ impl<T: Clone + PartialEq + Serialize + DeserializeOwned> Note<T> {
     }
 
     fn slot(&self) -> Slot {
-        Slot::of(&self.path).in_pool_of(self.notes.broker.router.slots_of(&self.notes.namespace).start)
+        Slot::of(&self.path).in_pool_of(self.notes.slots().start)
     }
 
     /// Sees every write that has been answered. One that has not changed is not sent again.

@@ -30,7 +30,9 @@ pub async fn run(arguments: DemoArgs) -> anyhow::Result<()> {
         }
     };
     let config = NodeConfig::new(data_dir);
-    let server = Server::start(config, None, "127.0.0.1:0", <_>::default(), esker_types::limits::SQL_TIMEOUT).await?;
+    let server =
+        Server::start(config, None, "127.0.0.1:0", <_>::default(), <_>::default(), esker_types::limits::SQL_TIMEOUT)
+            .await?;
     let client = Client::new([server.url.as_str()])?;
     let shutdown = CancellationToken::new();
     let story = async {

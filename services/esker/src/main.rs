@@ -6,6 +6,7 @@
 mod cluster_args;
 mod config_file;
 mod demo;
+mod job_args;
 mod logging;
 mod protocol_args;
 mod restore;
@@ -48,6 +49,9 @@ enum Command {
     Restore(restore::RestoreArgs),
     /// Measure a fresh server beside this disk's own write-and-sync rate
     Bench(esker_loadtests::BenchArgs),
+    /// Print a script with which a shell completes these commands
+    #[command(after_help = "Examples:\n  source <(esker completions bash)\n  esker completions fish | source")]
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -73,6 +77,11 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Token(arguments) => token::run(arguments).await,
         Command::Restore(arguments) => restore::run(arguments).await,
         Command::Bench(arguments) => esker_loadtests::bench(arguments).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "esker", &mut script);
+            Ok(std::io::Write::write_all(&mut std::io::stdout(), &script)?)
+        }
     }
 }
 

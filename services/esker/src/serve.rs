@@ -9,6 +9,7 @@ use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
 use esker_broker::{Joining, Node, NodeConfig, Settings};
 use esker_http::Api;
+use esker_jobs::{Engines, Jobs};
 use esker_sql::{SqlConfig, SqlEngine};
 use esker_types::limits::{self, KIB, MIB};
 use esker_types::units::{format_exact_duration, format_size, parse_duration, parse_size};
@@ -21,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster_args::{ClusterArgs, MemberArgs};
+use crate::job_args::JobArgs;
 use crate::logging::LogFormat;
 use crate::protocol_args::{Adapter, ProtocolArgs};
 use crate::security_args::{SecurityArgs, bind};
@@ -97,6 +99,9 @@ pub struct ServeArgs {
     protocols: ProtocolArgs,
 
     #[command(flatten)]
+    jobs: JobArgs,
+
+    #[command(flatten)]
     security: SecurityArgs,
 
     #[command(flatten)]
@@ -123,6 +128,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         data_dir,
         listen,
         protocols,
+        jobs,
         bucket,
         segment_size,
         segment_age,
@@ -142,8 +148,9 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
         config: _,
     } = arguments;
     let protocols = protocols.bind(security.may_expose()).await?;
+    let worker = jobs.worker.then(|| (esker_jobs::WORKER.to_owned(), String::new()));
     let settings = Settings {
-        endpoints: protocols.endpoints.clone(),
+        endpoints: protocols.endpoints.clone().into_iter().chain(worker).collect(),
         cluster: cluster.cluster.clone(),
         segment_size,
         segment_age,
@@ -159,7 +166,7 @@ pub async fn run(arguments: ServeArgs) -> anyhow::Result<()> {
     let joining = member.joining(&cluster, security.insecure).await?;
     let config = NodeConfig { data_dir, bucket_url: bucket, settings };
     let Some(mut server) = shutdown
-        .run_until_cancelled(Server::start(config, joining, &listen, security, sql_timeout))
+        .run_until_cancelled(Server::start(config, joining, &listen, security, jobs, sql_timeout))
         .await
         .transpose()?
     else {
@@ -203,6 +210,8 @@ pub struct Server {
     listener: TcpListener,
     api: Api,
     adapters: Vec<Adapter>,
+    /// For the instances of functions and connectors, if it runs any.
+    job_memory: Option<u64>,
 }
 
 impl Server {
@@ -211,6 +220,7 @@ impl Server {
         joining: Option<Joining>,
         listen: &str,
         security: SecurityArgs,
+        jobs: JobArgs,
         sql_timeout: Duration,
     ) -> anyhow::Result<Self> {
         let keys = security.token_keys()?;
@@ -226,23 +236,35 @@ impl Server {
             Some(joining) => Node::join(config, joining).await?,
             None => Node::standalone(config).await?,
         };
-        let sql = SqlEngine::new(node.cold_reader(), sql);
+        let sql = Arc::new(SqlEngine::new(node.cold_reader(), sql));
         let mut registry = Registry::with_prefix("esker");
         node.register_metrics(&mut registry);
         sql.register_metrics(&mut registry);
         let broker = keys.map_or_else(|| node.broker(), |keys| node.broker().guarded(keys));
+        let job_memory = jobs.worker.then_some(jobs.job_memory);
+        let engines = Engines {
+            sql: sql.clone(),
+            wasm: Arc::new(esker_wasm::Wasm::default()),
+            connectors: Arc::new(jobs.reach()),
+        };
+        let jobs = Jobs::new(node.broker(), broker.clone(), engines);
+        jobs.register_metrics(&mut registry);
         let api = Api {
             broker,
-            sql: Arc::new(sql),
+            sql,
+            jobs: Some(jobs),
             registry,
             other_routes: <_>::default(),
             tls,
             allowed_origins: security.allow_origin,
         };
-        Ok(Self { url, node, listener, api, adapters: Vec::new() })
+        Ok(Self { url, node, listener, api, adapters: Vec::new(), job_memory })
     }
 
     pub async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
+        if let Some((jobs, memory)) = self.api.jobs.clone().zip(self.job_memory) {
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(jobs.work(memory)));
+        }
         let (http, others) =
             (esker_http::serve(self.listener, self.api, shutdown), self.adapters.into_iter().map(|it| it.1));
         let served = tokio::select! {

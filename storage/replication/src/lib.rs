@@ -15,6 +15,6 @@ mod trimming;
 
 pub use action::{Action, Call, Event, LogPosition};
 pub use chain::{Chain, Quorum, Segment};
-pub use log::{LogConfig, ShardLog};
+pub use log::{Appendix, LogConfig, ShardLog};
 pub use placement::Candidate;
 pub use protocol::{BookieError, EntryPart, Read, Write, Written};

@@ -53,6 +53,23 @@ impl Phase {
     }
 }
 
+/// For an entry that refers to bytes of earlier entries: in any other segment than theirs, these copies follow it.
+#[derive(Clone, Debug)]
+pub struct Appendix {
+    pub unless_in: u64,
+    pub parts: Vec<Bytes>,
+}
+
+impl Appendix {
+    /// The entry as `segment` has it.
+    pub fn complete(appendix: Option<&Self>, payload: &Bytes, segment: u64) -> Bytes {
+        match appendix.filter(|appendix| appendix.unless_in != segment) {
+            Some(Self { parts, .. }) => [std::slice::from_ref(payload), parts].concat().concat().into(),
+            None => payload.clone(),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct ShardLog {
     shard: ShardId,
@@ -64,7 +81,7 @@ pub struct ShardLog {
     wanted: Chain,
     storing: Option<Chain>,
     /// Entries neither acknowledged nor rejected, oldest first.
-    unsettled: VecDeque<Bytes>,
+    unsettled: VecDeque<(Bytes, Option<Appendix>)>,
     seal_wanted: bool,
     closing: bool,
     metadata_reachable: bool,
@@ -165,7 +182,12 @@ impl ShardLog {
 
     /// Each entry is settled, in order, by [`Event::Acknowledged`], [`Event::Rejected`] or [`Event::Deposed`].
     pub fn append(&mut self, payload: Bytes) {
-        self.unsettled.push_back(payload);
+        self.append_with(payload, None);
+    }
+
+    /// As [`Self::append`]. Only the log knows which segment an entry ends up in, and that may change.
+    pub fn append_with(&mut self, payload: Bytes, appendix: Option<Appendix>) {
+        self.unsettled.push_back((payload, appendix));
     }
 
     /// Seals segment `number` if it is still being written. It takes entries until its successor is recorded.

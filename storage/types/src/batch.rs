@@ -26,6 +26,18 @@ pub struct Batch {
     body: Bytes,
 }
 
+/// A serialised [`Batch`], read where it lies.
+#[derive(Deserialize)]
+pub struct BatchView<'a>(Offset, Timestamp, Offset, usize, Option<Producer>, bool, &'a [u8]);
+
+impl BatchView<'_> {
+    /// `buffer` is what it was read from.
+    pub fn within(self, buffer: &Bytes) -> Batch {
+        let Self(base_offset, base_time, end_offset, count, producer, may_be_conditional, body) = self;
+        Batch { base_offset, base_time, end_offset, count, producer, may_be_conditional, body: buffer.slice_ref(body) }
+    }
+}
+
 impl Batch {
     /// Reads a stored [`Batch::body`], as [`Batch::stamped`] then placed it.
     pub fn decode(body: Bytes, first: Offset, time: Timestamp, producer: Option<Producer>) -> Result<Self> {

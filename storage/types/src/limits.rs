@@ -1,5 +1,6 @@
 //! Every limit that a user can meet, each with its reason. `docs/limits.md` lists them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 pub const KIB: usize = 1024;
@@ -275,3 +276,45 @@ pub const SQL_SPILL_BYTES: u64 = 8 * GIB as u64;
 
 /// A query result that a client holds whole, to lay it out as a table. Other output forms are streamed.
 pub const TABLE_RESULT_BYTES: usize = 16 * MIB;
+
+/// The name of a function or connector. Those of its subscriptions and topics are made from it.
+pub const JOB_NAME_BYTES: usize = 200;
+
+/// Functions and connectors of one tenant. Every worker holds the list of all.
+pub const JOBS: usize = 256;
+
+/// Instances of one job, and the topics that it names. Each instance has a subscription on every partition of those.
+pub const JOB_INSTANCES: u32 = 32;
+pub const JOB_INPUTS: usize = 32;
+
+/// A module's config, or a connector's settings with its secrets. They are part of that list.
+pub const JOB_SETTINGS_BYTES: usize = 64 * KIB;
+
+/// An instance's memory, unless it is given. A module from Rust starts with a little over 1 MiB.
+pub const JOB_MEMORY: u64 = 32 * MIB as u64;
+pub const JOB_MEMORY_RANGE: RangeInclusive<u64> = 2 * MIB as u64..=GIB as u64;
+
+/// A WebAssembly module. It is one row, and its compilation cannot be interrupted.
+pub const WASM_MODULE_BYTES: usize = 4 * MIB;
+
+/// The time for one record. It is counted in ticks of 10 ms, and an instance cannot stop before it is over.
+pub const WASM_TIMEOUT: Duration = Duration::from_secs(1);
+pub const WASM_TIMEOUT_RANGE: RangeInclusive<Duration> = Duration::from_millis(20)..=Duration::from_secs(10);
+
+/// A step of a job takes no further record once it has this much output, or has changed this much state.
+pub const STEP_BYTES: usize = 8 * MIB;
+
+/// What one record may add to either. With [`STEP_BYTES`], it fits a transaction.
+pub const CALL_BYTES: usize = 16 * MIB;
+
+/// Lines that a module may log for one record, and the length of each.
+pub const WASM_LOG_LINES: usize = 100;
+pub const WASM_LOG_LINE_BYTES: usize = 4 * KIB;
+
+/// A key and a value of a job's state, which are a row of a shard. The key has room for an object's path.
+pub const STATE_KEY_BYTES: usize = 2 * KIB;
+pub const STATE_VALUE_BYTES: usize = MIB;
+
+/// Records that a function is tried on, and the time that this may take. The answer is held whole.
+pub const TRIAL_RECORDS: usize = 1000;
+pub const TRIAL_TIME: Duration = Duration::from_secs(10);

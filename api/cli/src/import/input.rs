@@ -39,6 +39,11 @@ impl Input {
             Some(path) => (path.display().to_string(), File::open(path)),
             None => ("standard input".to_owned(), io::stdin().as_fd().try_clone_to_owned().map(File::from)),
         };
+        Self::file(name, file)
+    }
+
+    /// `name` is for messages, and its extension says the format.
+    pub fn file(name: String, file: io::Result<File>) -> Result<Self> {
         let bytes = file.and_then(|mut file| match file.metadata()? {
             about if about.is_dir() => Err(io::Error::other("it is a directory")),
             // The files under /proc claim to be empty.

@@ -1,16 +1,13 @@
 //! One cell of a query's result as JSON or CSV.
 
-use std::sync::{Arc, LazyLock};
-
-use arrow::array::{Array, AsArray};
+use arrow::array::Array;
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
-use esker_types::{Error, Result};
+use arrow::datatypes::{DataType, FieldRef};
+use arrow::json::writer::NullableEncoder;
+use esker_types::Result;
+use esker_types::cells::{BYTES_CLOSE, BYTES_OPEN, encoder_of};
 
-use super::{put_base64, put_json};
+use super::put_base64;
 
 /// Marks bytes that a CSV cell cannot hold as text.
 const CSV_BASE64: &str = "base64:";
@@ -55,12 +52,7 @@ enum Kind {
 
 impl<'a> Cells<'a> {
     pub fn of(field: &'a FieldRef, array: &'a dyn Array) -> Result<Self> {
-        static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
-            EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless))
-        });
-        let encoder = make_encoder(field, array, &OPTIONS)
-            .or_else(|_| displayed(array).map(|encoder| NullableEncoder::new(encoder, array.logical_nulls())))
-            .map_err(|error| Error::invalid(format!("the column {} cannot be given as text: {error}", field.name())))?;
+        let encoder = encoder_of(field, array)?;
         let kind = match array.data_type() {
             plain if plain.is_primitive() => Kind::Plain,
             other if type_name(other) == "binary" => Kind::Bytes,
@@ -118,73 +110,5 @@ fn put_csv_cell(out: &mut Vec<u8>, guard: &str, text: &str) {
     } else {
         out.extend_from_slice(guard.as_bytes());
         out.extend_from_slice(text.as_bytes());
-    }
-}
-
-/// Replaces the encoders that lose something: by default bytes become hex and NaN becomes null.
-#[derive(Debug)]
-struct Lossless;
-
-impl EncoderFactory for Lossless {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        array: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let encoder = match array.data_type() {
-            DataType::Binary => boxed(|row, out| put_bytes(out, array.as_binary::<i32>().value(row))),
-            DataType::LargeBinary => boxed(|row, out| put_bytes(out, array.as_binary::<i64>().value(row))),
-            DataType::BinaryView => boxed(|row, out| put_bytes(out, array.as_binary_view().value(row))),
-            DataType::FixedSizeBinary(_) => boxed(|row, out| put_bytes(out, array.as_fixed_size_binary().value(row))),
-            DataType::Float16 => {
-                boxed(|row, out| put_float(out, array.as_primitive::<Float16Type>().value(row).to_f32()))
-            }
-            DataType::Float32 => boxed(|row, out| put_float(out, array.as_primitive::<Float32Type>().value(row))),
-            DataType::Float64 => boxed(|row, out| put_float(out, array.as_primitive::<Float64Type>().value(row))),
-            temporal if temporal.is_temporal() => displayed(array)?,
-            _ => return Ok(None),
-        };
-        Ok(Some(NullableEncoder::new(encoder, array.logical_nulls())))
-    }
-}
-
-fn boxed<'a>(encode: impl FnMut(usize, &mut Vec<u8>) + 'a) -> Box<dyn Encoder + 'a> {
-    struct Closure<F>(F);
-
-    impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for Closure<F> {
-        fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-            self.0(row, out);
-        }
-    }
-
-    Box::new(Closure(encode))
-}
-
-/// A string of whatever Arrow shows for the value.
-fn displayed(array: &dyn Array) -> Result<Box<dyn Encoder + '_>, ArrowError> {
-    const OPTIONS: FormatOptions<'static> = FormatOptions::new().with_display_error(true);
-    let formatter = ArrayFormatter::try_new(array, &OPTIONS)?;
-    Ok(boxed(move |row, out| put_json(out, &formatter.value(row).to_string())))
-}
-
-const BYTES_OPEN: &[u8] = b"{\"base64\":\"";
-const BYTES_CLOSE: &[u8] = b"\"}";
-
-fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
-    if let Ok(text) = str::from_utf8(bytes) {
-        return put_json(out, text);
-    }
-    out.extend_from_slice(BYTES_OPEN);
-    put_base64(out, bytes);
-    out.extend_from_slice(BYTES_CLOSE);
-}
-
-fn put_float(out: &mut Vec<u8>, number: impl Into<f64> + serde::Serialize + Copy) {
-    match number.into() {
-        f64::INFINITY => put_json(out, "Infinity"),
-        f64::NEG_INFINITY => put_json(out, "-Infinity"),
-        wide if wide.is_nan() => put_json(out, "NaN"),
-        _ => put_json(out, &number),
     }
 }

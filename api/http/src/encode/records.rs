@@ -73,6 +73,16 @@ impl LastTime {
     }
 }
 
+/// As a page of a read has them, with commas between them.
+pub fn put_records(batch: &Batch, out: &mut Vec<u8>) {
+    RecordWriter::new(Encoding::Auto).list(batch, None, out);
+}
+
+/// As a streamed read has them, one in each line.
+pub fn record_lines(batch: &Batch) -> Vec<u8> {
+    RecordWriter::new(Encoding::Auto).lines(batch, None)
+}
+
 pub(crate) struct RecordWriter {
     encoding: Encoding,
     publish_time: LastTime,

@@ -5,6 +5,7 @@ mod append;
 mod cluster;
 mod console;
 mod iceberg;
+mod jobs;
 mod keys;
 mod links;
 mod openapi;
@@ -92,6 +93,7 @@ pub(crate) fn router(server: Arc<Server>, others: Router, origins: Origins) -> i
         .routes(routes!(transactions::commit))
         .routes(routes!(transactions::abort))
         .routes(routes!(sql::query))
+        .merge(jobs::router())
         .routes(routes!(links::list_links))
         .routes(routes!(links::put_link, links::patch_link, links::describe_link, links::delete_link))
         .routes(routes!(links::home, links::move_home))

@@ -62,6 +62,7 @@ impl Node {
         let api = Api {
             broker: standalone.broker(),
             sql: Arc::new(Engine(engine)),
+            jobs: None,
             registry: Registry::with_prefix("esker"),
             other_routes: <_>::default(),
             tls: <_>::default(),

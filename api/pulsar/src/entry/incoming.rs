@@ -1,7 +1,7 @@
 //! An entry from a producer, as records.
 
 use bytes::Bytes;
-use esker_types::{BatchBuilder, Error, Result, limits};
+use esker_types::{Batch, BatchBuilder, Error, Result, limits};
 use prost::Message;
 
 use super::envelope::{BatchPlace, Envelope};
@@ -60,6 +60,14 @@ pub(crate) fn weight_of(Payload { metadata, bytes }: &Payload) -> Result<usize> 
         )));
     }
     Ok(bytes.len().max(size) + metadata.encoded_len() + count as usize * RECORD_OVERHEAD)
+}
+
+/// An entry that a Pulsar broker has delivered. Its schema's version means nothing here.
+pub async fn records_of(mut payload: Payload) -> Result<Batch> {
+    weight_of(&payload)?;
+    payload.metadata.schema_version = None;
+    let (entry, mut records) = (Incoming::open(payload).await?, BatchBuilder::default());
+    entry.push(&entry.metadata.producer_name, false, &mut records).map(|()| records.finish())
 }
 
 impl Incoming {

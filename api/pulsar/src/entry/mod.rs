@@ -6,6 +6,7 @@ mod outgoing;
 mod records;
 
 pub(crate) use self::envelope::Envelope;
+pub use self::incoming::records_of;
 pub(crate) use self::incoming::{Incoming, weight_of};
 pub(crate) use self::outgoing::{Outgoing, entries, member_of};
 pub(crate) use self::records::push_message;

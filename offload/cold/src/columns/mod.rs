@@ -73,6 +73,11 @@ impl Columns {
         self.followed
     }
 
+    /// What [`Columns::follow`] was last given.
+    pub fn schemas(&self) -> Arc<[ShapeVersion]> {
+        self.schemas.clone()
+    }
+
     /// The form to store: the registry has the schemas already.
     pub fn without_schemas(&self) -> Self {
         Self { schemas: Arc::default(), ..self.clone() }

@@ -13,6 +13,7 @@ mod row_number;
 mod session;
 mod show_tables;
 mod statement;
+mod streaming;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,13 +37,14 @@ pub(crate) use planned::Planned;
 use quotas::QuotaPools;
 use show_tables::ShowTables;
 pub(crate) use statement::check_length;
+pub(crate) use streaming::{StreamPlan, Streaming};
 
 pub(crate) struct Planner {
     config: SqlConfig,
     pool: Arc<dyn MemoryPool>,
     template: OnceCell<SessionState>,
     quotas: QuotaPools,
-    observed: ObservedTopics,
+    pub observed: ObservedTopics,
     resources: ScanResources,
 }
 

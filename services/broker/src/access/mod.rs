@@ -3,6 +3,7 @@
 
 mod audit;
 mod keys;
+mod owners;
 mod provider;
 mod roles;
 mod tokens;

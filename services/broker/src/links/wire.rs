@@ -16,6 +16,7 @@ use crate::state::rows::Restore;
 const VERSION: u8 = 1;
 const PREFIX_BYTES: usize = 9;
 const ZSTD_LEVEL: i32 = 1;
+const OWN_FRAME_BYTES: usize = 256 * limits::KIB;
 /// Parsed, it takes many times its size.
 pub(super) const MANIFEST_BYTES: usize = 2 * limits::MIB;
 pub(super) const ITEMS: usize = 1024;
@@ -92,21 +93,28 @@ pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("this is not what one Esker cluster sends another: {why}"))
 }
 
-/// The version, the lengths of the head and of the bodies, then both in one zstd frame.
+/// The version, the lengths of the head and of the bodies, then both in zstd frames.
 pub(super) fn pack(head: &impl Serialize, bodies: &[Bytes]) -> Result<Bytes> {
     let failed = |error: &dyn std::error::Error| Error::internal(error.to_string());
     let mut plain = postcard::to_stdvec(head).map_err(|error| failed(&error))?;
     let lengths = [plain.len(), bodies.iter().map(Bytes::len).sum()];
-    plain.reserve_exact(lengths[1]);
-    bodies.iter().for_each(|body| plain.extend_from_slice(body));
-    let mut packed = Vec::with_capacity(PREFIX_BYTES + zstd::zstd_safe::compress_bound(plain.len()));
+    let bound = zstd::zstd_safe::compress_bound;
+    let mut packed = Vec::with_capacity(PREFIX_BYTES + bound(lengths[0] + lengths[1]) + 2 * bound(0));
     packed.push(VERSION);
     packed.extend(lengths.into_iter().flat_map(|length| (length as u32).to_le_bytes()));
-    let mut packed = std::io::Cursor::new(packed);
-    packed.set_position(PREFIX_BYTES as u64);
-    let compressed =
-        zstd::bulk::Compressor::new(ZSTD_LEVEL).and_then(|mut it| it.compress_to_buffer(&plain, &mut packed));
-    compressed.map(|_| packed.into_inner().into()).map_err(|error| failed(&error))
+    // Small bodies compress better together. A large one is not worth the copy.
+    let (small, large) = match bodies {
+        [others @ .., last] if last.len() >= OWN_FRAME_BYTES => (others, &last[..]),
+        all => (all, &[][..]),
+    };
+    small.iter().for_each(|body| plain.extend_from_slice(body));
+    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(|error| failed(&error))?;
+    for frame in [&plain[..], large].into_iter().filter(|frame| !frame.is_empty()) {
+        let mut end = std::io::Cursor::new(&mut packed);
+        end.set_position(end.get_ref().len() as u64);
+        compressor.compress_to_buffer(frame, &mut end).map_err(|error| failed(&error))?;
+    }
+    Ok(packed.into())
 }
 
 /// Checked, but not yet decompressed.

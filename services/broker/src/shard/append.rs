@@ -173,6 +173,7 @@ impl PreparedAppend {
                 bytes: piece.byte_len() as u32,
                 checksum,
                 keys,
+                staged_at: None,
             };
             draft.add_run(run, piece.body().clone());
         }

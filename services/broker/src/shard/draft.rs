@@ -10,7 +10,7 @@ use esker_types::{Error, Result, Slot, Timestamp, TopicId, limits};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::entry::{Header, RunHeader};
+use super::entry::{Header, Place, RunHeader};
 use super::memory::ShardMemory;
 use super::{Shard, moving};
 use crate::context::Context;
@@ -105,6 +105,17 @@ impl Draft<'_> {
     pub(super) fn add_run(&mut self, run: RunHeader, body: Bytes) {
         self.header.runs.push(run);
         self.bodies.push(body);
+    }
+
+    /// For runs that together are the records of this staged row: the log need not have them a second time.
+    pub(super) fn add_runs_staged_in(&mut self, row: &Bytes, add_runs: impl FnOnce(&mut Self)) {
+        let before = self.header.runs.len();
+        add_runs(self);
+        let Some(mut place) = self.memory.staged_ends.get(row).copied() else { return };
+        for run in self.header.runs[before..].iter_mut().rev() {
+            place = Place { byte: place.byte - run.bytes, ..place };
+            run.staged_at = Some(place);
+        }
     }
 }
 

@@ -2,13 +2,17 @@
 //!
 //! `version: u8, header length: u32, header CRC-32: u32, header (postcard), bodies`. Takeover reads headers
 //! alone, and readers read single bodies, each against its own checksum.
+//!
+//! A transaction's commit has no bodies of its own if it lands in the segment that has its staged rows: it points into
+//! those. In any other segment they follow the other bodies.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use esker_bookie::HotRun;
-use esker_replication::LogPosition;
-use esker_types::{Error, Offset, Producer, Result, Timestamp, TopicId};
+use esker_replication::{Appendix, LogPosition};
+use esker_types::{EntryId, Error, Offset, Producer, Result, Timestamp, TopicId};
+use postcard::experimental::serialized_size;
 use serde::{Deserialize, Serialize};
 
 use crate::state::key_filter::KeyFilter;
@@ -27,6 +31,16 @@ pub(crate) struct RunHeader {
     pub bytes: u32,
     pub checksum: u32,
     pub keys: KeyFilter,
+    /// Where an earlier entry has the same bytes.
+    pub staged_at: Option<Place>,
+}
+
+/// A byte of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub segment: u64,
+    pub entry: EntryId,
+    pub byte: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,10 +61,17 @@ pub(crate) enum Decoded {
     Needs(u32),
 }
 
-pub(crate) fn encode(header: Header, bodies: &[Bytes]) -> Result<(Bytes, Contents)> {
+/// `bodies` has one for each run.
+pub(crate) fn encode(mut header: Header, mut bodies: Vec<Bytes>) -> Result<(Bytes, Option<Appendix>, Contents)> {
+    let appendix = header.runs.iter().filter_map(|run| Some(run.staged_at?.segment)).max().map(|newest| {
+        header.runs.iter_mut().for_each(|run| _ = run.staged_at.take_if(|place| place.segment != newest));
+        let mut runs = header.runs.iter();
+        let is_staged = |_: &mut Bytes| runs.next().is_some_and(|run| run.staged_at.is_some());
+        Appendix { unless_in: newest, parts: bodies.extract_if(.., is_staged).collect() }
+    });
     let failed = |error: postcard::Error| Error::internal(error.to_string());
     // A transaction's records are in the header, so it is written in place.
-    let length = postcard::experimental::serialized_size(&header).map_err(failed)?;
+    let length = serialized_size(&header).map_err(failed)?;
     let bodies_start = PREFIX_BYTES + length;
     let mut entry = Vec::with_capacity(bodies_start + bodies.iter().map(Bytes::len).sum::<usize>());
     entry.push(FORMAT_VERSION);
@@ -60,7 +81,7 @@ pub(crate) fn encode(header: Header, bodies: &[Bytes]) -> Result<(Bytes, Content
     let checksum = crc32fast::hash(&entry[PREFIX_BYTES..]);
     entry[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
     bodies.iter().for_each(|body| entry.extend_from_slice(body));
-    Ok((entry.into(), Contents { header, bodies_start: bodies_start as u32 }))
+    Ok((entry.into(), appendix, Contents { header, bodies_start: bodies_start as u32 }))
 }
 
 /// Reads the header from the first bytes of an entry.
@@ -82,16 +103,37 @@ pub(crate) fn decode(start: &[u8]) -> Result<Decoded> {
 }
 
 impl Contents {
+    /// For each changed row of this kind, where its value ends; `None` if it is deleted.
+    pub(crate) fn value_ends(&self, kind: &[u8], position: LogPosition) -> Vec<(Bytes, Option<Place>)> {
+        let (changes, LogPosition { segment, entry }) = (&self.header.changes, position);
+        let Some(last) = changes.iter().rposition(|change| change.key.starts_with(kind)) else { return Vec::new() };
+        let (mut ends, mut end) = (Vec::new(), PREFIX_BYTES + serialized_size(&changes.len()).unwrap_or(0));
+        for change in &changes[..=last] {
+            end += serialized_size(change).unwrap_or(0);
+            if change.key.starts_with(kind) {
+                let byte = (end - serialized_size(&change.expires).unwrap_or(0)) as u32;
+                ends.push((change.key.clone(), change.value.is_some().then_some(Place { segment, entry, byte })));
+            }
+        }
+        ends
+    }
+
     pub(crate) fn into_parts(
         self,
         position: LogPosition,
     ) -> (Vec<Change>, impl Iterator<Item = (TopicId, HotRun, KeyFilter)>) {
-        let mut start = self.bodies_start;
+        let own = self.header.runs.iter().filter(|run| run.staged_at.is_none());
+        let (mut next, mut next_in_appendix) =
+            (self.bodies_start, own.fold(self.bodies_start, |end, run| end.saturating_add(run.bytes)));
         let runs = self.header.runs.into_iter().map(move |run| {
-            let bytes = start..start.saturating_add(run.bytes);
-            start = bytes.end;
-            let RunHeader { topic, offsets, publish_time, producer, checksum, keys, .. } = run;
-            let LogPosition { segment, entry } = position;
+            let RunHeader { topic, offsets, publish_time, producer, bytes, checksum, keys, staged_at } = run;
+            let take = |next: &mut u32| std::mem::replace(next, next.saturating_add(bytes));
+            let (entry, start) = match staged_at {
+                None => (position.entry, take(&mut next)),
+                Some(place) if place.segment == position.segment => (place.entry, place.byte),
+                Some(_) => (position.entry, take(&mut next_in_appendix)),
+            };
+            let (segment, bytes) = (position.segment, start..start.saturating_add(bytes));
             (topic, HotRun { segment, entry, bytes, checksum, offsets, publish_time, producer }, keys)
         });
         (self.header.changes, runs)

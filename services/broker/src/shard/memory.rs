@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::draft::Operation;
-use super::entry::Contents;
+use super::entry::{Contents, Place};
 use super::repair::Copy;
 use super::running::Exit;
 use super::subscriptions::Staleness;
@@ -50,6 +50,8 @@ pub(crate) struct ShardMemory {
     pub(super) gauges: Staleness,
     /// The keys of the `Unfinished` rows, each with when to look at it.
     pub(super) unfinished: HashMap<Bytes, Timestamp>,
+    /// Where the values of the newest segment's staged rows end, and so their records.
+    pub(super) staged_ends: HashMap<Bytes, Place>,
     /// One for each link.
     pub agendas: Vec<Arc<Agenda>>,
     /// Made by repair, and not yet told to the log.
@@ -81,6 +83,7 @@ impl ShardMemory {
             earliest_expiry: Some(Timestamp(0)),
             gauges: Staleness::Directory,
             unfinished: HashMap::new(),
+            staged_ends: HashMap::new(),
             agendas: Vec::new(),
             copies: Vec::new(),
             closing: false,
@@ -94,6 +97,13 @@ impl ShardMemory {
         if self.layers.enter(position.segment) {
             self.newest_since = Instant::now();
             self.seal_at = self.newest_since + self.context.settings.segment_age;
+            self.staged_ends.clear();
+        }
+        for (key, end) in contents.value_ends(STAGED, position) {
+            match end {
+                Some(end) => self.staged_ends.insert(key, end),
+                None => self.staged_ends.remove(&key),
+            };
         }
         let (changes, runs) = contents.into_parts(position);
         let (mut bytes, mut index_memory) = (0, 0);

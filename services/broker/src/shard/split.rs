@@ -21,6 +21,7 @@ use crate::state::note_rows::NoteRow;
 use crate::state::row::{Change, Row, successor};
 use crate::state::rows::{Doomed, Expiry, Progress, Review, TopicHead, TopicRef};
 use crate::state::shared_rows::{PackContents, Repacking, SharedFile};
+use crate::state::store_rows::STORES;
 use crate::state::subscription_rows::Definition;
 use crate::state::transaction_rows::{self, LASTING, STAGED, UNFINISHED};
 
@@ -111,7 +112,7 @@ async fn for_rows_in(
     change: fn(Change) -> Change,
 ) -> Result<()> {
     type SlotOf = fn(&Change) -> Option<Slot>;
-    let ranges: [(Range<Bytes>, SlotOf); 12] = [
+    let ranges: [(Range<Bytes>, SlotOf); 13] = [
         (SharedFile::all().bytes, |row| Some(*SharedFile::decode(row.value.as_ref()?).ok()?.pack?.slots.start())),
         (PackContents::all().bytes, |row| Some(PackContents::decode(row.value.as_ref()?).ok()?.0.first()?.0.slot)),
         (TopicHead::all().bytes, |row| Some(TopicHead::name_in(&row.key)?.slot())),
@@ -125,6 +126,7 @@ async fn for_rows_in(
         (transaction_rows::rows_in(LASTING, slots), |row| transaction_rows::slot_in(&row.key)),
         (transaction_rows::rows_in(UNFINISHED, slots), |row| transaction_rows::slot_in(&row.key)),
         (transaction_rows::rows_in(STAGED, slots), |row| transaction_rows::slot_in(&row.key)),
+        (transaction_rows::rows_in(STORES, slots), |row| transaction_rows::slot_in(&row.key)),
         (TopicRef::rows_in(slots), |row| TopicRef::slot_in(&row.key)),
     ];
     let mut changes = Vec::new();

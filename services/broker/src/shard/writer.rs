@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use esker_replication::{Event, LogPosition};
+use esker_replication::{Appendix, Event, LogPosition};
 use esker_types::{Error, Result, TopicId, limits};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
@@ -26,6 +26,7 @@ const CROWDED_AGE: Duration = Duration::from_secs(1);
 
 struct InFlight {
     payload: Bytes,
+    appendix: Option<Appendix>,
     contents: Contents,
     deleted_topics: Vec<TopicId>,
     waiting: Vec<(Instant, oneshot::Sender<Result<()>>)>,
@@ -75,9 +76,9 @@ impl<'a> Writer<'a> {
                 deleted_topics.extend(operation.deleted_topic);
                 waiting.push((operation.sequenced_at, operation.settled));
             }
-            let (payload, contents) = entry::encode(header, &bodies)?;
-            self.driver.log.append(payload.clone());
-            self.in_flight.push_back(InFlight { payload, contents, deleted_topics, waiting });
+            let (payload, appendix, contents) = entry::encode(header, bodies)?;
+            self.driver.log.append_with(payload.clone(), appendix.clone());
+            self.in_flight.push_back(InFlight { payload, appendix, contents, deleted_topics, waiting });
         }
         Ok(())
     }
@@ -139,14 +140,15 @@ impl<'a> Writer<'a> {
     fn acknowledge(&mut self, position: LogPosition) {
         let Some(entry) = self.in_flight.pop_front() else { return };
         let context = &self.shard.context;
-        self.shard.load.note(entry.waiting.len(), entry.payload.len() as u64);
+        let payload = Appendix::complete(entry.appendix.as_ref(), &entry.payload, position.segment);
+        self.shard.load.note(entry.waiting.len(), payload.len() as u64);
         for run in &entry.contents.header.runs {
             context.metrics.appended_records.inc_by(run.offsets.end.0 - run.offsets.start.0);
             context.metrics.appended_bytes.inc_by(run.bytes.into());
         }
         {
             let mut memory = self.shard.memory.lock();
-            memory.tail.push(position, entry.payload, context.per_shard(context.settings.tail_memory()));
+            memory.tail.push(position, payload, context.per_shard(context.settings.tail_memory()));
             memory.apply(position, entry.contents);
             entry.deleted_topics.into_iter().for_each(|topic| memory.wake_readers(topic));
         }

@@ -15,6 +15,7 @@ pub(crate) mod row;
 pub(crate) mod rows;
 pub(crate) mod schema_rows;
 pub(crate) mod shared_rows;
+pub(crate) mod store_rows;
 pub(crate) mod subscription_rows;
 pub(crate) mod tail;
 pub(crate) mod traffic_rows;

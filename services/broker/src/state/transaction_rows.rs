@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use esker_types::transaction::{TransactionId, TransactionInfo};
-use esker_types::{Batch, Offset, Slot, Timestamp, TopicName};
+use esker_types::{Batch, BatchView, Offset, Result, Slot, Timestamp, TopicName};
 use serde::{Deserialize, Serialize};
 
 use super::row::{Key, KeyRange, Row};
@@ -31,11 +31,12 @@ pub(crate) fn slot_in(key: &[u8]) -> Option<Slot> {
 pub(crate) enum Participant {
     Topic(TopicName),
     Subscription(TopicName, Member),
+    Store(TopicName),
 }
 
 impl Participant {
     pub(crate) fn topic(&self) -> &TopicName {
-        let (Self::Topic(name) | Self::Subscription(name, _)) = self;
+        let (Self::Topic(name) | Self::Subscription(name, _) | Self::Store(name)) = self;
         name
     }
 }
@@ -59,6 +60,7 @@ impl Party {
             None => String::new(),
             Some(Participant::Topic(name)) => format!("{name}  "),
             Some(Participant::Subscription(name, member)) => format!("{name} {} ", member.label()),
+            Some(Participant::Store(name)) => format!("{name} / "),
         };
         Key::new(&[kind, &self.slot.0.to_be_bytes(), &self.transaction.0.to_be_bytes(), label.as_bytes(), rest])
     }
@@ -127,7 +129,7 @@ pub(crate) struct Unfinished {
 /// One append of an open transaction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Staged {
-    /// Only in the log.
+    /// Only in the log. The records are the last bytes of the row, where a commit can point at them.
     Here(Batch),
     /// Only in the checkpoint: where the row that the log had now lies.
     Spilled { path: String, bytes: Range<u64>, checksum: u32 },
@@ -138,11 +140,20 @@ pub(crate) enum Staged {
 }
 
 impl Staged {
+    const HERE: &[u8] = &[Self::VERSION, 0];
+    pub(crate) const ENDED: &[u8] = &[Self::VERSION, 3];
+
     /// What the row's value becomes once a later segment has deleted it. It decodes no record.
     pub(crate) fn once_ended(value: &[u8]) -> Option<Bytes> {
-        const HERE: u8 = 0;
-        const ENDED: &[u8] = &[Staged::VERSION, 3];
-        value.starts_with(&[Self::VERSION, HERE]).then_some(Bytes::from_static(ENDED))
+        value.starts_with(Self::HERE).then_some(Bytes::from_static(Self::ENDED))
+    }
+
+    /// As [`Row::decode`], without a copy of the records.
+    pub(crate) fn decode_in_place(value: &Bytes) -> Result<Self> {
+        match value.strip_prefix(Self::HERE).map(postcard::from_bytes::<BatchView<'_>>) {
+            Some(Ok(view)) => Ok(Self::Here(view.within(value))),
+            _ => Self::decode(value),
+        }
     }
 }
 

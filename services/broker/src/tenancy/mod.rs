@@ -138,6 +138,9 @@ impl Broker {
     async fn remove(&self, group: &Group) -> Result<()> {
         let present = self.context.metadata.tenancy().await?.own_policies(group.as_str()).clone();
         self.check_reserved_policies(group, &present, &Policies::default())?;
+        if let Some(job) = self.some_job_of(group.as_str()).await? {
+            return Err(Error::new(ErrorCode::NotEmpty, format!("{group} still has {job}")));
+        }
         self.clear_notes(group.as_str()).await?;
         let remove = |all: &mut Tenancy| match group {
             Group::Tenant(name) => _ = all.tenants.remove(name),

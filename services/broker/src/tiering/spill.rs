@@ -41,11 +41,8 @@ impl Spill {
         let ended = ended_soon(shard, rows).await;
         for (key, change) in rows.range_mut(rows_in(STAGED, &shard.slots)) {
             let Some(value) = change.value.take() else { continue };
-            if let Some(stub) = Staged::once_ended(&value).filter(|_| ended.contains(key)) {
-                change.value = Some(stub);
-                continue;
-            }
-            if let Ok(Staged::Ended) = Staged::decode(&value[..value.len().min(2)]) {
+            let value = Staged::once_ended(&value).filter(|_| ended.contains(key)).unwrap_or(value);
+            if value == Staged::ENDED {
                 change.value = Some(value);
                 continue;
             }

@@ -139,6 +139,34 @@ async fn transactions_that_span_segments_are_whole_after_a_crash_and_whole_or_go
 }
 
 #[tokio::test]
+async fn a_commit_logs_no_record_again_and_its_order_counts_in_both_tiers() {
+    let mut world = World::new().await;
+    let (broker, mut ids) = (world.broker(), Vec::new());
+    let (small, large) = (numbered(0..3, 100), numbered(0..3, 300_000));
+    for value in &small {
+        ids.push(begin(&broker).await);
+        for (topic, values) in [("a", vec![value]), ("b", vec![value]), ("large", large.iter().collect())] {
+            let values: Vec<_> = values.into_iter().map(String::as_str).collect();
+            stage(&broker, ids[ids.len() - 1], topic, records(&values)).await.unwrap();
+        }
+    }
+    let staged = world.disk.used();
+    for id in ids.into_iter().rev() {
+        broker.commit(id).await.unwrap();
+    }
+    drop(broker);
+    assert!(staged > 2_700_000 && world.disk.used() < staged + 1_000_000, "{staged} grew to {}", world.disk.used());
+
+    let reversed: Vec<_> = small.iter().rev().cloned().collect();
+    for _tier in ["tail", "bucket"] {
+        assert_eq!((world.read("a").await, world.read("b").await), (reversed.clone(), reversed.clone()));
+        assert!(world.read("large").await == vec![large.clone(); 3].concat());
+        world.crash_and_restart().await;
+        world.broker().offload(&name("a")).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_cumulative_ack_may_cover_a_long_run_that_was_never_delivered() {
     let world = World::new().await;
     world.append("t", &vec![""; 2 * limits::ACK_RECORDS]).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use esker_types::{NodeId, SegmentId};
 
-use super::{Phase, ShardLog};
+use super::{Appendix, Phase, ShardLog};
 use crate::action::Purpose;
 use crate::{Action, Call, Event, LogPosition, Write, Written};
 
@@ -16,7 +16,8 @@ impl ShardLog {
     pub(super) fn send_unsent(&mut self, now: Duration) {
         let Phase::Writing(open) = &mut self.phase else { return };
         let segment = SegmentId { shard: self.shard, number: open.number };
-        for payload in self.unsettled.iter().skip(open.in_flight()) {
+        for (payload, appendix) in self.unsettled.iter().skip(open.in_flight()) {
+            let payload = Appendix::complete(appendix.as_ref(), payload, segment.number);
             let entry = open.send(payload.len());
             let position = LogPosition { segment: segment.number, entry };
             self.actions.extend(open.working_bookies().map(|bookie| {

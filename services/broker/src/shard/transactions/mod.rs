@@ -6,6 +6,7 @@
 mod coordinator;
 mod parts;
 mod staging;
+mod stores;
 
 use std::sync::Arc;
 use std::time::Duration;

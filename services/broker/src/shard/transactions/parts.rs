@@ -1,4 +1,4 @@
-//! What topics and subscriptions share as participants: a part opens with its first request, and ends once.
+//! What topics, subscriptions and stores share as participants: a part opens with its first request, and ends once.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -76,6 +76,7 @@ impl Shard {
         let party = self.party(id, participant.clone());
         match participant {
             Participant::Topic(name) => self.end_staging(name, &party, commits).await,
+            Participant::Store(name) => self.end_store_part(name, &party, commits).await.map(|()| None),
             Participant::Subscription(name, member) => {
                 self.end_claim(name, member, &party, commits).await.map(|()| None)
             }

@@ -18,7 +18,7 @@ use crate::shard::versions::{Counting, check_versioned};
 use crate::shard::{Shard, fingerprint, is_unvalidated, missing, moving};
 use crate::state::layers::View;
 use crate::state::partition_rows::TopicKind;
-use crate::state::row::{Change, Row};
+use crate::state::row::Change;
 use crate::state::rows::{IdempotentAnswer, TopicHead};
 use crate::state::transaction_rows::{OpenPart, Part, Participant, Party, Staged};
 
@@ -189,13 +189,13 @@ impl Shard {
         .await
     }
 
-    async fn staged_batches(&self, party: &Party, count: u32) -> Result<Vec<Batch>> {
+    pub(super) async fn staged_batches(&self, party: &Party, count: u32) -> Result<Vec<Batch>> {
         let at_hand = self.inspect(|memory| {
             let value = |number| memory.layers.find(&party.staged(number).bytes, View::Acknowledged).flatten();
             Ok((0..count).map(value).collect::<Option<Vec<_>>>())
         });
         let rows = match at_hand.await? {
-            Some(values) => values.iter().map(|value| Staged::decode(value)).collect::<Result<_>>()?,
+            Some(values) => values.iter().map(Staged::decode_in_place).collect::<Result<_>>()?,
             None => self.all_rows(party.all_staged()).await?,
         };
         // The part has grown or ended since it was seen.
@@ -227,7 +227,11 @@ impl Draft<'_> {
                 let (stamped, _) = self.count_versions(&head, records, Counting::Committing(party.transaction))?;
                 PreparedAppend::of_checked(stamped).add_to(self, &mut head, 0);
             }
-            (None, true) => appends.iter().for_each(|append| append.add_to(self, &mut head, 0)),
+            (None, true) => {
+                for (number, append) in (0..).zip(appends) {
+                    self.add_runs_staged_in(&party.staged(number).bytes, |draft| append.add_to(draft, &mut head, 0));
+                }
+            }
         }
         let offsets = first..head.end_offset;
         self.put_grown(name, head).map(|()| Some(offsets))
