@@ -18,18 +18,17 @@ export class Refusal extends Error {
 /** @param {unknown} error @param {...number} statuses */
 export const isRefusal = (error, ...statuses) => error instanceof Refusal && statuses.includes(error.status);
 
-/** @typedef {{signal?: AbortSignal, query?: Record<string, string | number | null | undefined>, body?: string, accept?: string}} Options */
+/** @typedef {{signal?: AbortSignal, query?: Record<string, string | number | null | undefined>, method?: string, body?: string, accept?: string}} Options */
 
-/** @param {string} path Below /v1. @param {Options} options A body makes it a POST. */
-export async function send(path, { signal, query = {}, body, accept = "application/json" } = {}) {
+/** @param {string} path Below /v1. @param {Options} options A body makes it a POST, unless they say otherwise. */
+export async function send(path, { signal, query = {}, body, method = body === undefined ? "GET" : "POST", accept = "application/json" } = {}) {
   const given = Object.entries(query).flatMap(([name, value]) => (value == null ? [] : [[name, String(value)]]));
   const headers = new Headers({ accept });
   if (token.get()) headers.set("authorization", `Bearer ${token.get()}`);
   if (body !== undefined) headers.set("content-type", "application/json");
-  const method = body === undefined ? "GET" : "POST";
   const url = `v1/${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
   const answer = await fetch(url, { method, headers, body, signal, cache: "no-store" }).catch((error) => {
-    const doubt = method === "POST" ? " It may have carried out the request." : "";
+    const doubt = method !== "GET" ? " It may have carried out the request." : "";
     throw signal?.aborted ? error : new Refusal(0, `The server does not answer.${doubt}`);
   });
   if (answer.ok) return answer;

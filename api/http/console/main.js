@@ -3,6 +3,8 @@
 import { isName, token } from "./api.js";
 import { clusterPage } from "./cluster.js";
 import { fill, h } from "./dom.js";
+import { jobPage } from "./job.js";
+import { jobsPage } from "./jobs.js";
 import { signInPage } from "./sign-in.js";
 import { sqlPage } from "./sql.js";
 import { subscriptionPage } from "./subscription.js";
@@ -28,6 +30,8 @@ async function pageFor([section, ...names], query, signal) {
   if (!section) return clusterPage(signal);
   if (names.every(isName)) {
     if (section === "sql") return sqlPage(query.get("query"), signal);
+    if (section === "functions" && !name) return jobsPage(`${tenant ?? "public"}/${namespace ?? "default"}`, signal);
+    if (["functions", "connectors"].includes(section) && name) return jobPage(section, `${tenant}/${namespace}`, name, signal);
     if (section === "topics" && !name) return topicsPage(tenant, namespace, signal);
     if (section === "topics" && !subscription) return topicPage(`${tenant}/${namespace}/${name}`, tab, signal);
     if (tab === "subscriptions" || (section === "subscriptions" && name && !tab)) return subscriptionPage([section, ...names].join("/"), signal);
@@ -40,7 +44,7 @@ async function navigate(movesFocus) {
   const signal = leavePage();
   const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
   const names = path.split("/").filter(Boolean);
-  const section = `#/${names[0] === "subscriptions" ? "topics" : (names[0] ?? "")}`;
+  const section = `#/${{ subscriptions: "topics", connectors: "functions" }[names[0]] ?? names[0] ?? ""}`;
   for (const it of document.querySelectorAll("header nav a")) it.ariaCurrent = it.getAttribute("href") === section ? "page" : null;
   const slow = setTimeout(() => signal.aborted || fill(main, note("Loading…")), 400);
   const followed = main.contains(document.activeElement) && document.activeElement?.getAttribute("href");

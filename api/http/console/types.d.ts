@@ -71,6 +71,30 @@ interface ClusterLink {
   lag_seconds: number;
 }
 
+interface Job {
+  name: string;
+  type: string;
+  state: string;
+  error: string | null;
+  inputs: string[];
+  output: string | null;
+  settings: { dead_letter_topic?: string };
+  backlog: number;
+  read: number;
+  written: number;
+  dead_lettered: number;
+  last_dead_letter: string | null;
+  instances: { state: string; worker: string | null; backlog: number; read: number }[];
+}
+
+interface StateEntry {
+  key?: string;
+  key_base64?: string;
+  value_text?: string;
+  value_base64?: string;
+  counter?: number;
+}
+
 interface Traffic {
   step_seconds: number;
   silent_nodes: number;

@@ -27,6 +27,7 @@ BODIES = {
     "roles/{subject}": {"grants": [{"rights": ["admin"]}]},
     "home": {"cluster": "default", "force": True},
     "links/{cluster}": {"url": "http://127.0.0.1", "paused": True},
+    "connectors/{tenant}/{namespace}/{name}": {"type": "files_sink", "url": "file:///nowhere", "topic": "orders"},
     "pools/{id}": {"write_quorum": 1, "ack_quorum": 1},
 }
 # The adapter's own tests walk all of Pulsar's routes. These show that they lie behind the same check of tokens.

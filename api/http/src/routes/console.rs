@@ -25,6 +25,8 @@ const FILES: &[(&str, &str)] = files![
     "dom.js",
     "format.js",
     "icon.svg",
+    "job.js",
+    "jobs.js",
     "main.js",
     "produce.js",
     "ranges.js",

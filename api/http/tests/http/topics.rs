@@ -86,7 +86,7 @@ async fn the_openapi_file_is_whole_and_true() {
     }
 
     let paths = document["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 61);
+    assert_eq!(paths.len(), 72);
     for (path, operations) in paths {
         for (method, operation) in operations.as_object().unwrap() {
             assert!(operation["responses"]["400"]["content"]["application/json"].is_object());
