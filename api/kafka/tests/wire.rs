@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use bytes::Bytes;
+use esker_components::fuzz_rounds;
 use esker_kafka::wire::produce::Request;
 use esker_kafka::wire::records::{read, unwrapped, write};
 use esker_types::{Batch, BatchBuilder, ErrorCode, HeaderList, Offset, Record, Timestamp, limits};
@@ -103,14 +104,16 @@ fn a_sequence_goes_on_past_its_wrap() {
 fn a_mutated_batch_is_refused_or_is_written_back_as_it_was_read() {
     let (plain, mut chance, mut taken) = (encoded(&sample()), StdRng::seed_from_u64(1), 0);
     let seeds = [compressed(&plain), vec![plain; 5]].concat();
-    for seed in seeds.iter().cycle().take(40_000) {
+    let mut tried = 0;
+    for (seed, round) in seeds.iter().cycle().zip(fuzz_rounds(40_000)) {
+        tried = round;
         let Ok(incoming) = read(&sealed(mutated(seed.clone(), &mut chance)), &mut 10_000) else { continue };
         if incoming.batch.iter().all(|stored| stored.record.event_time.is_some()) && !incoming.batch.is_empty() {
             assert_eq!(read(&encoded(&incoming.batch), &mut 0).unwrap().batch, incoming.batch);
             taken += 1;
         }
     }
-    assert!((1000..39_000).contains(&taken), "{taken}");
+    assert!((tried / 40..tried / 40 * 39).contains(&taken), "{taken}");
 }
 
 #[test]
@@ -123,7 +126,7 @@ fn a_mutated_request_never_holds_more_than_its_bytes() {
         (-1, 2, 7, &b"abc"[..])
     );
     let mut chance = StdRng::seed_from_u64(1);
-    for _ in 0..40_000 {
+    for _ in fuzz_rounds(40_000) {
         let bytes = Bytes::from(mutated(whole.clone(), &mut chance));
         let parts = Request::read(&bytes).map(|request| request.parts).unwrap_or_default();
         assert!(parts.iter().map(|part| 8 + part.records.len()).sum::<usize>() <= bytes.len());

@@ -57,6 +57,7 @@ class Workers:
             return
         command, variables = (Path(f"/proc/{pid}/{it}").read_text().split("\0")[:-1] for it in ("cmdline", "environ"))
         os.kill(pid, signal.SIGKILL)
+        until(lambda: len(list(Path(f"/proc/{pid}").glob("task/*"))) < 2)
         time.sleep(self.random.random())
         process = subprocess.Popen(
             command, env=dict(it.split("=", 1) for it in variables), stdout=subprocess.PIPE, text=True

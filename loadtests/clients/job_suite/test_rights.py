@@ -1,3 +1,5 @@
+import time
+
 from security_suite.conftest import guarded, no_proxy  # noqa: F401
 from security_suite.guarded import T
 from security_suite.rig import until
@@ -49,3 +51,14 @@ def test_a_namespace_is_not_deleted_from_under_its_functions(esker):
     assert "acme/shop/copy (function)" in esker.refusal("DELETE", "/v1/namespaces/acme/shop")["message"]
     esker.do("DELETE", F)
     esker.do("DELETE", "/v1/namespaces/acme/shop")
+
+
+def test_a_function_keeps_to_its_namespaces_quota(esker):
+    esker.put("t", range(600))
+    esker.do("PUT", "/v1/namespaces/acme/shop", {"quotas": {"records_in": 200}})
+    began, states = time.monotonic(), set()
+    esker.do("PUT", F, COPY | {"sql": "select * from public.default.t"})
+    until(lambda: esker.do("GET", F)["written"] == 600)
+    esker.put("t", [0])
+    until(lambda: states.add((report := esker.do("GET", F))["state"]) or report["written"] == 601)
+    assert time.monotonic() - began > 1.5 and states == {"running"}

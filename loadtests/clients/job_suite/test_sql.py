@@ -52,6 +52,8 @@ def test_columns_may_come_later_and_widen_but_a_stray_value_is_a_dead_letter(esk
     for values in [{"other": 1}], [{"userId": 1, "total": 10}, {"total": 0}, {"total": "n/a"}], [{"total": 0.5}]:
         count = esker.put("t", values)
         esker.reaches("f", read=count["first_offset"] + count["count"])
+    # The table's own column is text by now.
+    esker.do("PUT", f"{FUNCTIONS}/f", esker.job("f")["settings"])
     esker.crash_and_restart()
     esker.put("t", [{"total": 20}])
     esker.reaches("f", read=6)
@@ -132,14 +134,15 @@ def test_what_cannot_run_on_a_stream_is_refused_with_the_reason(esker):
         "select [x] as _key from t": "_key cannot",
         "delete from t": "read-only",
         "select * from out": "never end",
-        "select from from": "syntax",
+        "select from t": "select *",
+        "selec x": "syntax",
     }
     cases = [({"sql": query}, reason) for query, reason in queries.items()]
     cases += [({"sql": HOURLY, "parallelism": 2}, "must be 1"), ({"sql": HOURLY, "timeout": "1s"}, "means nothing")]
     cases += [({"sql": HOURLY, "output": None}, "give an output"), ({}, "give sql"), ({"sqll": ""}, "unknown field")]
     for settings, reason in cases:
         error = esker.refusal("PUT", f"{FUNCTIONS}/f", {"output": "out"} | settings)
-        assert error["code"] == "invalid_request" and reason in error["message"], (settings, error)
+        assert error and error["code"] == "invalid_request" and reason in error["message"], (settings, error)
     assert esker.do("GET", FUNCTIONS) == {"functions": []}
     assert esker.do("GET", f"{topic('t')}/subscriptions")["subscriptions"] == []
 

@@ -1,10 +1,13 @@
 """Malformed and oversized input closes one connection, and no more."""
 
 import contextlib
+import itertools
+import os
 import random
 import socket
 import struct
 import threading
+import time
 from pathlib import Path
 
 import kafka
@@ -130,8 +133,8 @@ def test_mutations_of_real_clients_conversations_harm_nothing(start, mqtt, proto
     with recording(port := free_port()) as (recorder, streams):
         esker = start(f"--kafka-advertise=127.0.0.1:{recorder}", ports={protocol: port})
         use(recorder, mqtt)
-    chance = random.Random(1)
-    for _ in range(400):
+    chance, end = random.Random(1), time.monotonic() + int(os.environ.get("ESKER_FUZZ_SECONDS", "0"))
+    for _ in itertools.takewhile(lambda turn: turn < 400 or time.monotonic() < end, itertools.count()):
         stream = bytearray(chance.choice(streams))
         for _ in range(chance.randint(1, 3)):
             stream[chance.randrange(len(stream))] = chance.choice([0, 1, 0x7F, 0x80, 0xFF, chance.randrange(256)])

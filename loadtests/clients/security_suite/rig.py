@@ -124,8 +124,8 @@ def local_cluster(*flags):
             cluster.terminate()
 
 
-def serve(directory, *flags):
-    return [os.environ["ESKER_BINARY"], "serve", "--data-dir", directory, "--listen", "127.0.0.1:0", *flags]
+def serve(directory, *flags, port=0):
+    return [os.environ["ESKER_BINARY"], "serve", "--data-dir", directory, "--listen", f"127.0.0.1:{port}", *flags]
 
 
 def next_url(process):

@@ -45,19 +45,22 @@ class Cluster:
         flags += ["--client-cert-auth", "--trusted-ca-file", self.authority.file]
         self.etcd = self.stack.enter_context(running("etcd", *flags, **QUIET))
 
-    def etcdctl(self, *words):
+    def etcd_command(self, *words):
         flags = ["--endpoints", f"https://127.0.0.1:{self.etcd_port}", "--cacert", self.authority.file]
         flags += ["--cert", self.etcd_client[0], "--key", self.etcd_client[1]]
-        return subprocess.run(["etcdctl", *flags, *words], check=False, **QUIET).returncode == 0
+        return ["etcdctl", *flags, *words]
 
-    def start(self, name, *more):
+    def etcdctl(self, *words):
+        return subprocess.run(self.etcd_command(*words), check=False, **QUIET).returncode == 0
+
+    def start(self, name, *more, port=0):
         flags = ["--metadata", f"etcd://127.0.0.1:{self.etcd_port}", "--bucket", "s3://esker/tls", "--shards", "3"]
         flags += ["--etcd-ca", self.authority.file, *pair("--etcd", self.etcd_client)]
         flags += ["--etcd-credentials-file", self.credentials, "--internal-listen", "127.0.0.1:0"]
         flags += ["--internal-tls-ca", self.authority.file, *pair("--internal-tls", self.authority.issue(name))]
         flags += ["--auth-secret-file", self.directory / "secret"]
-        log = self.stack.enter_context((self.directory / f"{name}.log").open("w"))
-        command = serve(self.directory / name, *flags, *more)
+        log = self.stack.enter_context((self.directory / f"{name}.log").open("a"))
+        command = serve(self.directory / name, *flags, *more, port=port)
         return self.stack.enter_context(running(*command, env=self.environment, stdout=subprocess.PIPE, stderr=log))
 
 

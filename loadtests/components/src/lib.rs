@@ -13,3 +13,10 @@ pub use gcs::GcsStandIn;
 pub use process::{Process, free_port, is_on_path};
 pub use proxy::{Fault, Proxy};
 pub use s3::S3Server;
+
+/// The seeds of a fuzz test: the usual number, and then more until `ESKER_FUZZ_SECONDS` are over.
+pub fn fuzz_rounds(usual: u64) -> impl Iterator<Item = u64> {
+    let seconds = std::env::var("ESKER_FUZZ_SECONDS").map_or(0, |text| text.parse().expect("ESKER_FUZZ_SECONDS"));
+    let began = std::time::Instant::now();
+    (0..).take_while(move |round| *round < usual || began.elapsed().as_secs() < seconds)
+}

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use esker_broker::Broker;
+use esker_broker::query::COLUMNS;
 use esker_types::function::State;
 use esker_types::job::{Job, JobName, Work};
 use esker_types::units::format_size;
@@ -79,9 +80,17 @@ impl Jobs {
         if let Work::Connector(work) = &job.work {
             return self.engines.connectors.check(Setup { name, id: *id, work }).await;
         }
-        let (thread, state) = (self.trial_thread().await?, State::new(job.memory));
-        let processor = self.open_function(caller, (name, job), module, &state, &thread.0, true).await?;
-        if job.parallelism > 1 && processor.needs_all_keys() {
+        let (thread, mut state) = (self.trial_thread().await?, State::new(job.memory));
+        let mut processor = self.open_function(caller, (name, job), module, &state, &thread.0, true).await;
+        // A function that has run goes by its own columns, which stray records have not turned into text.
+        let key = State::meta_key(COLUMNS);
+        if let (Err(_), Work::Sql(_)) = (&processor, &job.work)
+            && let Some(columns) = self.state_store(entry, 0)?.get(&key).await?
+        {
+            state.load(&key, &columns);
+            processor = self.open_function(caller, (name, job), None, &state, &thread.0, true).await;
+        }
+        if processor?.needs_all_keys() && job.parallelism > 1 {
             return Err(Error::invalid("a window needs all records, so its function's parallelism must be 1"));
         }
         Ok(())

@@ -7,13 +7,15 @@ use esker_broker::{Append, Broker, Hold, Subscription};
 use esker_types::function::{Results, State, Tally};
 use esker_types::job::Job;
 use esker_types::subscription::Ack;
-use esker_types::{Error, ErrorCode, Offset, Result, TopicName};
+use esker_types::{Detail, Error, ErrorCode, Offset, Result, TopicName};
 use futures::future::{join, join_all};
+use tokio::time::{Instant, sleep};
 
 use crate::instance::Instance;
 use crate::{Entry, Jobs};
 
 pub(crate) const TALLY: &str = "tally";
+const QUOTA_POLL: Duration = Duration::from_millis(250);
 const ROWS_PER_READ: usize = 10_000;
 /// A quota may hold a step's appends back. An abandoned transaction is aborted sooner, by the next to start.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -48,6 +50,22 @@ impl From<Refusal> for Error {
             None => error,
         }
     }
+}
+
+/// Waits for a quota on rates, which is no failure.
+async fn append_in_turn(broker: &Broker, topic: &TopicName, append: Append) -> Result<()> {
+    let deadline = Instant::now() + TIMEOUT / 2;
+    loop {
+        match broker.append(topic, append.clone()).await {
+            Err(error) if is_over_rate(&error) && Instant::now() < deadline => sleep(QUOTA_POLL).await,
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
+fn is_over_rate(error: &Error) -> bool {
+    let quota = error.details.get("quota");
+    matches!(quota, Some(Detail::Text(name)) if error.code == ErrorCode::Throttled && name.ends_with("_in"))
 }
 
 impl Ledger {
@@ -103,7 +121,7 @@ impl Ledger {
             self.hold.stage(id, state.take_changes()).await?;
             let appends = outputs.into_iter().map(|(topic, batch)| async move {
                 let append = Append { batch, transaction: Some(id), ..Append::default() };
-                broker.append(&topic, append).await.map(drop).map_err(|error| Refusal { error, topic: Some(topic) })
+                append_in_turn(broker, &topic, append).await.map_err(|error| Refusal { error, topic: Some(topic) })
             });
             let acks = acks.iter().map(|(subscription, last)| subscription.ack_in(id, Ack::Through(*last)));
             let (appended, acked) = join(join_all(appends), join_all(acks)).await;

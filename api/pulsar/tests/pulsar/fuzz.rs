@@ -1,16 +1,13 @@
-//! Seeded mutations of a sound conversation. `ESKER_FUZZ_ROUNDS` makes the runs longer.
+//! Seeded mutations of a sound conversation. With `ESKER_FUZZ_SECONDS`, each test goes on for that long.
 
 use bytes::BytesMut;
+use esker_components::fuzz_rounds as rounds;
 use esker_loadtests::PulsarSocket;
 use esker_pulsar::wire::*;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::{RngExt, SeedableRng};
 
 use crate::rig::{Server, batch, id, publish, single, soon};
-
-fn rounds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("ESKER_FUZZ_ROUNDS").map_or(usual, |rounds| rounds.parse().unwrap())
-}
 
 fn frame(command: &impl Command) -> Vec<u8> {
     let mut frame = Vec::new();

@@ -14,7 +14,7 @@ use datafusion::error::DataFusionError;
 use esker_cold::Columns;
 use esker_cold::query::{COLUMNS, StreamQuery, TableSnapshot};
 use esker_types::function::{Lane, Processor, Progress, Results, STEP_TIME, State};
-use esker_types::{Batch, Error, Offset, Record, Result, StoredRecord, Timestamp};
+use esker_types::{Batch, Error, Offset, Record, Result, StoredRecord, Timestamp, TopicName};
 
 use self::output::Output;
 use self::rows::Rows;
@@ -37,7 +37,8 @@ fn batch_of<'a>(columns: impl IntoIterator<Item = (&'a String, ArrayRef)>) -> Re
 }
 
 pub(crate) struct Remembered {
-    columns: Option<Columns>,
+    /// With the topic that they are of.
+    columns: Option<(TopicName, Columns)>,
     marks: Marks,
 }
 
@@ -68,16 +69,19 @@ pub(crate) async fn open(
     Remembered { columns, marks }: Remembered,
 ) -> Result<Box<dyn Processor>> {
     let statement = Streaming::parse(&query.work.query, &query.namespace)?;
+    let [input, _] = statement.inputs.clone();
+    let columns = columns.filter(|(topic, _)| *topic == input).map(|(_, columns)| columns);
     let mut rows = Rows::new(columns_of(planner, table.as_ref(), columns).await?);
     let planned = planner.plan_stream(&statement, &rows.fields(), !query.is_strict || !rows.has_typed()).await?;
     let chain = Chain::of(&planned)?;
     rows.keep(&chain.used, planned.awaited);
     let output = Output::new(planned.plan.schema().inner(), planned.keeps_value)?;
     let windows = chain.grouping.map(|(grouping, after)| (Windows::new(grouping, &query, marks), after));
-    Ok(Box::new(Function { rows, before: chain.before, windows, output, are_columns_stored: false }))
+    Ok(Box::new(Function { input, rows, before: chain.before, windows, output, are_columns_stored: false }))
 }
 
 struct Function {
+    input: TopicName,
     rows: Rows,
     before: Steps,
     /// With the steps that a closed window's rows go through.
@@ -180,7 +184,7 @@ impl Processor for Function {
             }
         }
         if !std::mem::replace(&mut self.are_columns_stored, true) || matches!(progress, Progress::Outgrown(_)) {
-            state.set_meta(COLUMNS, &self.rows.columns.without_schemas())?;
+            state.set_meta(COLUMNS, &(&self.input, self.rows.columns.without_schemas()))?;
         }
         Ok(progress)
     }

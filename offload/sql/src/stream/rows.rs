@@ -94,7 +94,10 @@ impl Rows {
                 }
             };
         }
-        if has_grown {
+        if has_grown && records.len() > 1 {
+            // The caller halves them, so that a type does not depend on which records are read together.
+            return Err(Error::invalid("one of the records needs wider columns"));
+        } else if has_grown {
             self.columns = grown;
         }
         Ok(has_grown)
