@@ -118,14 +118,14 @@ class Shop:
                 packer.do("POST", f"{PACKING}/nack", {"ack_ids": bad, "reason": "unlucky"})
 
     def mail(self):
-        login = {"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN", "sasl_username": "mailer"}
+        login = {"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN", "sasl_username": "acme/shop"}
         login |= {
             "sasl_password": forge({"sub": "mailer"}),
             "ssl_ca_location": str(self.site.authority.file),
         }
         servers = ",".join(f"127.0.0.1:{port}" for port in self.site.kafka_ports.values())
         with consumer(servers, "mail", session_timeout_ms=10_000, **login) as client:
-            client.subscribe(["acme.shop.orders"])
+            client.subscribe(["orders"])
             while not self.is_over.is_set():
                 messages = [it for it in client.consume(500, 0.5) if not it.error()]
                 self.mailed.update((it.partition(), it.offset(), it.value()) for it in messages)
