@@ -11,8 +11,8 @@ use crate::cluster_args::ClusterArgs;
 
 #[derive(Args)]
 #[command(after_help = "\
-Stop every node first. The bucket then belongs to the new cluster, and records that were only on the old one's
-bookies stay behind. It prints where each topic ends.
+Stop every node first. The bucket then belongs to the new cluster, and records that were only on the
+old one's bookies stay behind. It prints where each topic ends.
 
 Examples:
   esker restore --bucket s3://logs/esker --metadata etcd://10.0.0.2:2379

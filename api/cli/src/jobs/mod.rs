@@ -12,6 +12,7 @@ use esker_types::job::{JobKind, JobName};
 pub use self::connector::Connector;
 pub use self::function::Function;
 use crate::terminal::{printable, remark, say, table};
+use crate::topic::Form;
 
 const POLL: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -26,9 +27,9 @@ enum SharedAction {
     Info {
         /// NAME or TENANT/NAMESPACE/NAME
         name: String,
-        /// Print it as JSON
-        #[arg(long)]
-        json: bool,
+        /// For people or for programs
+        #[arg(long, short, value_enum, default_value_t = Form::Text)]
+        output: Form,
     },
     /// Stop it where it is
     Pause {
@@ -67,7 +68,9 @@ impl SharedAction {
                 [] => remark(format!("{namespace} has no {kind}s; `esker {kind} deploy` adds one")),
                 jobs => say(listed(jobs))?,
             },
-            Self::Info { name, json: true } => say(serde_json::to_string_pretty(&client.job(&named(&name)?).await?)?)?,
+            Self::Info { name, output: Form::Json } => {
+                say(serde_json::to_string_pretty(&client.job(&named(&name)?).await?)?)?
+            }
             Self::Info { name, .. } => {
                 let job = client.job(&named(&name)?).await?;
                 say(format!("{}\n{:#}", listed(std::slice::from_ref(&job)), job.settings))?;
