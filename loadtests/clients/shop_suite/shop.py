@@ -31,7 +31,7 @@ class Shop:
     def __init__(self, site):
         self.site, self.is_closing, self.is_over = site, threading.Event(), threading.Event()
         # Each order that was acknowledged, by its id.
-        self.acknowledged, self.mailed, self.ids = {}, set(), itertools.count()
+        self.acknowledged, self.mailed, self.erased, self.ids = {}, set(), [], itertools.count()
         ops = self.ops = self.caller("ops")
         ops.do("PUT", "/v1/tenants/acme", {})
         for subject, grants in ROLES.items():
@@ -88,34 +88,34 @@ class Shop:
             self.clicks += 20
 
     def pack(self, name):
-        """Makes a parcel of each order, exactly once."""
         packer = self.caller("packer")
         while not self.is_over.wait(0.1):
-            got, good, blocked = (
-                packer.do("POST", f"{PACKING}/receive", {"consumer": name, "wait": "1s"})["records"],
-                [],
-                set(),
+            self.pack_once(packer, name)
+
+    def pack_once(self, packer, name):
+        """Makes a parcel of each order, exactly once."""
+        got = packer.do("POST", f"{PACKING}/receive", {"consumer": name, "wait": "1s"})["records"]
+        good, blocked = [], set()
+        for record in got:
+            blocked |= {record["key"]} if is_poison(record["value"]) else set()
+            good += [] if record["key"] in blocked else [record]
+        if good:
+            transaction = packer.do("POST", "/v1/transactions", {"timeout": "20s"})["id"]
+            parcels = [{"key": it["key"], "value": it["value"] | {"version": it["key_version"]}} for it in good]
+            steps = [
+                (f"{PACKING}/ack", {"ack_ids": [it["ack_id"] for it in good]}),
+                (f"{T}/parcels/records", {"records": parcels}),
+            ]
+            answers = (
+                packer.ask("POST", f"{path}?transaction={transaction}", body, **{"idempotency-key": "1"})
+                for path, body in steps
             )
-            for record in got:
-                blocked |= {record["key"]} if is_poison(record["value"]) else set()
-                good += [] if record["key"] in blocked else [record]
-            if good:
-                transaction = packer.do("POST", "/v1/transactions", {"timeout": "20s"})["id"]
-                parcels = [{"key": it["key"], "value": it["value"] | {"version": it["key_version"]}} for it in good]
-                steps = [
-                    (f"{PACKING}/ack", {"ack_ids": [it["ack_id"] for it in good]}),
-                    (f"{T}/parcels/records", {"records": parcels}),
-                ]
-                answers = (
-                    packer.ask("POST", f"{path}?transaction={transaction}", body, **{"idempotency-key": "1"})
-                    for path, body in steps
-                )
-                ended = packer.ask(
-                    "POST", f"/v1/transactions/{transaction}/{'commit' if all(it.ok for it in answers) else 'abort'}"
-                )
-                assert ended.status_code in (200, 409), ended.text
-            if bad := [it["ack_id"] for it in got if is_poison(it["value"])]:
-                packer.do("POST", f"{PACKING}/nack", {"ack_ids": bad, "reason": "unlucky"})
+            ended = packer.ask(
+                "POST", f"/v1/transactions/{transaction}/{'commit' if all(it.ok for it in answers) else 'abort'}"
+            )
+            assert ended.status_code in (200, 409), ended.text
+        if bad := [it["ack_id"] for it in got if is_poison(it["value"])]:
+            packer.do("POST", f"{PACKING}/nack", {"ack_ids": bad, "reason": "unlucky"})
 
     def mail(self):
         login = {"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN", "sasl_username": "acme/shop"}

@@ -54,7 +54,7 @@ def check_history(caller, shop):
     orders = caller.sql(ORDERS)
     assert orders == sorted(shop.acknowledged.values()), "an order is lost, repeated, or has another version"
     gaps = "select _key from acme.shop.orders group by 1 having max(_key_version) <> count(distinct _key_version)"
-    assert caller.sql(gaps) == []
+    assert caller.sql(gaps) == [[key] for key in shop.erased]
     assert caller.sql("select id from acme.shop.big order by id") == [[it[0]] for it in orders if it[3] > 50]
     parcels = caller.sql("select _key, version, id from acme.shop.parcels order by _key, _offset")
     assert parcels == sorted(parcels), "a customer's parcels are out of order"
@@ -72,6 +72,33 @@ def check_files(site, ops, count):
         site.s3.download_file("esker", file["url"].removeprefix("s3://esker/"), copies[-1])
     counted = duckdb.execute("select count(*), count(distinct id) from read_parquet(?, union_by_name = true)", [copies])
     assert counted.fetchall() == [(count, count)]
+
+
+def check_erasure(shop, west):
+    """A customer is forgotten while the link holds back one of their orders. They then order again."""
+    ops, key = shop.ops, "first"
+
+    def order(version):
+        value = {"id": next(shop.ids), "total": 1}
+        ops.do("POST", f"{T}/orders/records", {"records": [{"key": key, "value": value, "expected_version": version}]})
+        until(lambda: shop.pack_once(ops, "last") or ops.do("GET", PACKING)["backlog"] == 0, 120)
+        return [value["id"], key, version + 1, 1]
+
+    ops.do("PATCH", "/v1/links/west", {"paused": True})
+    order(1)
+    for region, name in itertools.product([ops, west], ["orders", "parcels", "orders-packing-DLQ"]):
+        region.do("DELETE", f"{T}/{name}/keys/{key}")
+    again = order(2)
+    shop.acknowledged[again[0]] = again
+    del shop.acknowledged[-1]
+    shop.erased.append(key)
+    ops.do("PATCH", "/v1/links/west", {"paused": False})
+    until(lambda: ops.do("GET", "/v1/links/west")["caught_up"], 120)
+    for region in ops, west:
+        check_history(region, shop)
+        region.do("POST", f"{T}/orders/offload")
+        table = region.do("GET", "/iceberg/v1/namespaces/acme%1Fshop/tables/orders")["metadata"]
+        assert table["snapshots"][0]["summary"]["total-records"] == str(len(shop.acknowledged))
 
 
 def check_restore(site, shop, stack):
@@ -130,6 +157,7 @@ def test_nothing_is_lost_or_repeated_in_any_part(tmp_path, monkeypatch):
         check_files(site, ops, count)
         until(lambda: ops.do("GET", "/v1/links/west")["caught_up"], 120)
         check_history(west, shop)
+        check_erasure(shop, west)
         restored = check_restore(site, shop, stack)
         logs = itertools.chain.from_iterable(log.read_text().splitlines() for log in tmp_path.glob("*.log"))
         assert [line for line in logs if "panicked" in line] == []

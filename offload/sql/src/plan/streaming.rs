@@ -64,7 +64,9 @@ fn only_select(statement: &mut ast::Statement) -> Result<&mut ast::Select> {
         SetExpr::Select(select) if select.distinct.is_some() => {
             refuse("DISTINCT", "it would keep every row for ever; group by a window instead")
         }
-        SetExpr::Select(select) if select.projection.is_empty() => refuse("a SELECT of nothing", "select * or some columns"),
+        SetExpr::Select(select) if select.projection.is_empty() => {
+            refuse("a SELECT of nothing", "select * or some columns")
+        }
         SetExpr::Select(select) => Ok(select),
         _ => refuse("UNION, or any body but one SELECT,", "several functions can write to one topic"),
     }

@@ -179,7 +179,10 @@ pub fn sequenced(producer: &str, sequence: u64, values: &[impl AsRef<[u8]>]) -> 
 
 /// Distinct values of about `bytes` each.
 pub fn numbered(numbers: std::ops::Range<usize>, bytes: usize) -> Vec<String> {
-    numbers.map(|number| format!("{number:0bytes$}")).collect()
+    numbers
+        .map(|number| number.to_string())
+        .map(|digits| "0".repeat(bytes.saturating_sub(digits.len())) + &digits)
+        .collect()
 }
 
 pub async fn drain(cursor: &mut Cursor) -> Result<Vec<String>> {
