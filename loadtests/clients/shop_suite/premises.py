@@ -120,7 +120,7 @@ class Caller:
         while time.monotonic() < deadline:
             with contextlib.suppress(requests.RequestException):
                 answer = self.http.request(method, self.urls[0] + path, json=body, headers=headers, timeout=40)
-                if answer.ok or not answer.json()["error"]["retryable"]:
+                if answer.ok or not answer.json()["error"].get("retryable", answer.status_code == 503):
                     return answer
             self.urls.append(self.urls.pop(0))
             time.sleep(0.2)

@@ -19,6 +19,7 @@ from .shop import BIG, PACKING, Shop, T, is_poison
 
 SECONDS, SEED = int(os.environ.get("ESKER_SOAK_SECONDS", "15")), int(os.environ.get("ESKER_SEED", "1"))
 ORDERS = "select id, _key, _key_version, total from acme.shop.orders order by id"
+TABLES = "/iceberg/v1/namespaces/acme%1Fshop/tables"
 # Files are merged, and replaced ones deleted, well within a third of this.
 LEVEL_AFTER_SECONDS = 900
 
@@ -97,8 +98,8 @@ def check_erasure(shop, west):
     for region in ops, west:
         check_history(region, shop)
         region.do("POST", f"{T}/orders/offload")
-        table = region.do("GET", "/iceberg/v1/namespaces/acme%1Fshop/tables/orders")["metadata"]
-        assert table["snapshots"][0]["summary"]["total-records"] == str(len(shop.acknowledged))
+        tables = [region.do("GET", f"{TABLES}/orders-partition-{number}")["metadata"] for number in range(3)]
+        assert sum(int(it["snapshots"][0]["summary"]["total-records"]) for it in tables) == len(shop.acknowledged)
 
 
 def check_restore(site, shop, stack):
