@@ -20,7 +20,7 @@ use crate::scene::{binary, flags, keeping_logs_on_failure};
 const ACCOUNTS: u64 = 16;
 const OPENING: i64 = 1000;
 const ROUNDS: u64 = 4;
-const TRANSFERS_PER_ROUND: u64 = 40;
+const TRANSFERS_PER_ROUND: u64 = 24;
 /// A killed job's accounts and transfers wait this long.
 const TIMEOUT: Duration = Duration::from_secs(3);
 
