@@ -6,6 +6,7 @@ use esker_function::{Output, Record, Result, add, delete, get, put};
 
 esker_function::function!(misbehave);
 
+#[expect(clippy::infinite_iter, reason = "the sandbox must stop it")]
 fn misbehave(record: Record<'_>) -> Result {
     add("records", 1);
     Output::like(&record).emit();
