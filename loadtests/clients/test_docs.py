@@ -31,7 +31,7 @@ BEFORE = {
 SHELL = r"""
 set -eE -o pipefail
 trap 'echo "failed: $BASH_COMMAND" >&2' ERR
-endless() { timeout --preserve-status -s TERM 2 "$@" || [ $? = 143 ] || [ $? = 130 ]; }
+endless() { timeout --foreground --preserve-status -s TERM 2 "$@" || [ $? = 143 ] || [ $? = 130 ]; }
 curl() { case " $* " in *" -N "*) endless "$CURL" -sS --fail-with-body "$@";; *) "$CURL" -sS --fail-with-body "$@";; esac; }
 tail() { cat "$2"; }
 yes() { for _ in $(seq 9); do echo "$1"; done; }

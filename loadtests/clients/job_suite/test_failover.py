@@ -170,6 +170,8 @@ def test_a_table_under_writes_is_mirrored_into_an_identical_one(postgres):
             is_over.set()
             writer.join()
         postgres.sql("insert into accounts values (40000, 0, 'the last')")
-        until(lambda: postgres.sql("select count(*) from copy where id = 40000") == "1", 180)
+        # A sink that has just moved repeats its last writes, so rows can be older for a moment.
+        until(lambda: postgres.differences("accounts", "copy") == 0, 180)
+        until(lambda: esker.do("GET", f"{CONNECTORS}/out")["backlog"] == 0, 60)
         assert postgres.differences("accounts", "copy") == 0 and len(rounds) > 20
         assert esker.do("GET", f"{CONNECTORS}/out")["dead_lettered"] == 0
