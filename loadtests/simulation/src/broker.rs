@@ -52,6 +52,8 @@ pub(crate) struct Owner {
     pub chores: Chores,
     pub closing: bool,
     recovered: bool,
+    /// Its log has come to rest, and as in a real broker is not driven again.
+    releasing: bool,
     /// The segments that were unsealed when it took over.
     inherited: Vec<u64>,
     /// Away while a metadata update has it.
@@ -138,7 +140,8 @@ impl World {
 
     pub(crate) fn drive(&mut self, broker: usize) {
         let now = Duration::from_millis(self.now);
-        while let Some(action) = self.brokers[broker].owner.as_mut().and_then(|owner| owner.log.poll(now)) {
+        let next = |owner: &mut Owner| if owner.releasing { None } else { owner.log.poll(now) };
+        while let Some(action) = self.brokers[broker].owner.as_mut().and_then(next) {
             match action {
                 Action::Write(call, write) => self.write_for_log(broker, call, write),
                 Action::Read(call, read) => self.call(broker, call.bookie, Request::Read(read), Purpose::Read(call)),
@@ -149,6 +152,7 @@ impl World {
         let Broker { owner: Some(owner), tick_scheduled, .. } = &mut self.brokers[broker] else { return };
         if owner.log.is_at_rest() {
             let Some(mut ownership) = owner.ownership.take() else { return };
+            owner.releasing = true;
             self.update(broker, async move {
                 while ownership.release(None).await.is_err() {}
                 Updated::Released
@@ -309,6 +313,7 @@ impl World {
             chores,
             closing: false,
             recovered: false,
+            releasing: false,
             inherited,
             ownership,
             unsettled,
