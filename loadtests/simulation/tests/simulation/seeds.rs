@@ -93,6 +93,13 @@ fn random_faults_lose_nothing_and_the_cluster_gets_well() {
 }
 
 #[test]
+fn an_offload_may_end_while_its_shard_is_released() {
+    for seed in [5942, 10363] {
+        assert_eq!(run_seed(Setup::random(seed)).violation, None, "seed {seed}");
+    }
+}
+
+#[test]
 fn one_seed_gives_one_history() {
     for seed in 0..5 {
         let first = traced(seed);
