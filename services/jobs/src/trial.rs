@@ -13,6 +13,7 @@ use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, Timestamp, 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
+use crate::catalog::missing;
 use crate::feed::Pieces;
 use crate::function::{Core, new_thread};
 use crate::report::note_row;
@@ -73,7 +74,7 @@ impl Jobs {
         let note = self.note_of(name).await?;
         let (mut job, module) = match given {
             Some(Deployment { job, module, .. }) => (job, module),
-            None => (self.entry(name).await?.job, None),
+            None => (note.get().ok_or_else(|| missing(name))?.job.clone(), None),
         };
         let module = self.complete(caller, name, (&mut job, module), note.get()).await?;
         let topic = job.inputs.first().ok_or_else(|| Error::invalid("a function needs an input"))?.clone();

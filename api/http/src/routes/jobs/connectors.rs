@@ -6,11 +6,12 @@ use esker_types::job::JobKind::Connector;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Described, JobPath, ListPath};
+use super::{Described, JobPath};
 use crate::failure::Answer;
 use crate::request::body::Document;
 use crate::request::{Names, NoParams, Params};
 use crate::routes::Shared;
+use crate::routes::topics::NamespacePath;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -21,11 +22,11 @@ pub(super) struct DeleteParams {
 }
 
 /// A namespace's connectors
-#[utoipa::path(get, path = "/v1/connectors/{tenant}/{namespace}", tag = "connectors", params(ListPath),
+#[utoipa::path(get, path = "/v1/connectors/{tenant}/{namespace}", tag = "connectors", params(NamespacePath),
     responses((status = 200, description = "All of them", body = ConnectorList)))]
 pub(super) async fn list_connectors(
     Shared(server): Shared,
-    Names(path): Names<ListPath>,
+    Names(path): Names<NamespacePath>,
     _: NoParams,
 ) -> Answer<Json<ConnectorList>> {
     Ok(Json(ConnectorList { connectors: server.list_jobs(Connector, path).await? }))

@@ -15,12 +15,13 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Described, JobPath, ListPath, figures};
+use super::{Described, JobPath, figures};
 use crate::decode::records::{NewRecord, Records};
 use crate::decode::{by_size, json};
 use crate::failure::Answer;
 use crate::request::{Names, NoParams, Params, Share, body};
 use crate::routes::Shared;
+use crate::routes::topics::NamespacePath;
 use crate::server::Server;
 
 /// A module in base64, with its settings or a sample.
@@ -87,11 +88,11 @@ fn state_entry((key, esker_jobs::StateEntry { value, counter }): (Bytes, esker_j
 }
 
 /// A namespace's functions
-#[utoipa::path(get, path = "/v1/functions/{tenant}/{namespace}", tag = "functions", params(ListPath),
+#[utoipa::path(get, path = "/v1/functions/{tenant}/{namespace}", tag = "functions", params(NamespacePath),
     responses((status = 200, description = "All of them", body = FunctionList)))]
 pub(super) async fn list_functions(
     Shared(server): Shared,
-    Names(path): Names<ListPath>,
+    Names(path): Names<NamespacePath>,
     _: NoParams,
 ) -> Answer<Json<FunctionList>> {
     Ok(Json(FunctionList { functions: server.list_jobs(Function, path).await? }))

@@ -17,6 +17,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::topics::NamespacePath;
 use crate::failure::Answer;
 use crate::server::Server;
 
@@ -35,15 +36,6 @@ pub(super) fn router() -> OpenApiRouter<Arc<Server>> {
         .routes(routes!(connectors::put_connector, connectors::describe_connector, connectors::delete_connector))
         .routes(routes!(connectors::pause_connector))
         .routes(routes!(connectors::resume_connector))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-struct ListPath {
-    #[param(example = "public")]
-    tenant: String,
-    #[param(example = "default")]
-    namespace: String,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -72,8 +64,8 @@ impl Server {
         Ok(Json(described(self.jobs()?.describe(&self.broker, name).await?)))
     }
 
-    async fn list_jobs(&self, kind: JobKind, ListPath { tenant, namespace }: ListPath) -> Result<Vec<JobDescription>> {
-        let reports = self.jobs()?.list(&self.broker, kind, &Namespace::new(&tenant, &namespace)?).await?;
+    async fn list_jobs(&self, kind: JobKind, path: NamespacePath) -> Result<Vec<JobDescription>> {
+        let reports = self.jobs()?.list(&self.broker, kind, &path.parsed()?).await?;
         Ok(reports.into_iter().map(described).collect())
     }
 
