@@ -16,10 +16,7 @@ def start(tmp_path):
 
     yield started
     for server in servers:
-        server.process.terminate()
-        assert server.process.wait(20) == 0
-        log = server.log.read_text()
-        assert not any(word in log for word in ("panicked at s", "ERROR", "for tests")), log[-3000:]
+        server.stop_without_logging("panicked at s", "ERROR", "for tests")
 
 
 @pytest.fixture

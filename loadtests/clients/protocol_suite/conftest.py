@@ -14,10 +14,7 @@ def start(tmp_path):
 
     yield started
     for server in servers:
-        server.process.terminate()
-        assert server.process.wait(20) == 0
-        log = server.log.read_text()
-        assert not any(word in log for word in ("panicked", "ERROR", "did not finish")), log[-3000:]
+        server.stop_without_logging("panicked", "ERROR", "did not finish")
 
 
 @pytest.fixture

@@ -27,6 +27,12 @@ class Esker(Region):
         self.kill()
         self.start()
 
+    def stop_without_logging(self, *words):
+        self.process.terminate()
+        assert self.process.wait(20) == 0
+        log = self.log.read_text()
+        assert not any(word in log for word in words), log[-3000:]
+
     def sql(self, query):
         return self.do("POST", "/v1/sql", {"query": query})["rows"]
 
