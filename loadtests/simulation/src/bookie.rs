@@ -165,7 +165,10 @@ impl World {
                 return self.answer(index, caller, Answer::Read(outcome));
             }
         };
-        let (Write::Add { epoch, .. } | Write::Fence { epoch, .. } | Write::Trim { epoch, .. }) = &write;
+        let (Write::Add { epoch, .. }
+        | Write::Recover { epoch, .. }
+        | Write::Fence { epoch, .. }
+        | Write::Trim { epoch, .. }) = &write;
         bookie.newest_epoch = bookie.newest_epoch.max(*epoch);
         let mut early_answer = None;
         match (self.setup.sabotage, &mut write) {

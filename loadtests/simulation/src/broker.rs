@@ -51,7 +51,6 @@ pub(crate) struct Owner {
     pub epoch: Epoch,
     pub chores: Chores,
     pub closing: bool,
-    recovered: bool,
     /// Its log has come to rest, and as in a real broker is not driven again.
     releasing: bool,
     /// The segments that were unsealed when it took over.
@@ -163,7 +162,7 @@ impl World {
     }
 
     fn write_for_log(&mut self, broker: usize, call: Call, write: Write) {
-        if matches!(write, Write::Add { .. }) && !self.owner_mut(broker).recovered {
+        if matches!(write, Write::Recover { .. }) {
             self.note("entry copied by recovery", call.bookie);
         }
         let fence = matches!(write, Write::Fence { .. });
@@ -191,7 +190,6 @@ impl World {
         let owner = self.owner_mut(broker);
         match event {
             LogEvent::Recovered => {
-                owner.recovered = true;
                 let with_entries = owner.inherited.iter().filter_map(|number| owner.log.chain().segment(*number));
                 match (owner.inherited.len(), with_entries.count()) {
                     (2, 2) => self.note("recovered two segments with entries in both", broker),
@@ -312,7 +310,6 @@ impl World {
             epoch,
             chores,
             closing: false,
-            recovered: false,
             releasing: false,
             inherited,
             ownership,

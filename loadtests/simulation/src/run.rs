@@ -12,8 +12,10 @@ use crate::{Fault, Setup, Violation, World};
 const FAULTS_LAST: u64 = 10_000;
 /// A call that was lost just before the faults ended holds up recovery, and another may hold up the replay.
 const WRITES_RESUME_WITHIN: u64 = 2 * TIMEOUT + 2000;
+/// A bookie that has refused a write, as when these last ones fill its journal, is avoided for a while.
+const FORGIVEN_WITHIN: u64 = 6000;
 /// Until the last late message has arrived, and the bookie that it upset is forgiven.
-const ECHOES_LAST: u64 = LATEST + 6000;
+const ECHOES_LAST: u64 = LATEST + FORGIVEN_WITHIN;
 const TRIMMED_WITHIN: u64 = 5000;
 const STAYS_QUIET_FOR: u64 = 6000;
 
@@ -87,7 +89,8 @@ impl World {
         if !self.history.is_all_offloaded() {
             self.history.fail("an acknowledged entry left the bookies without reaching the bucket".into());
         }
-        self.check_placement();
+        let spread = self.run_until(FORGIVEN_WITHIN, Self::is_well_placed);
+        self.expect_progress(spread, "the open segment lacks a copy, or has two in a zone needlessly");
 
         self.run_for(1000);
         let activity = |world: &Self| world.count("metadata written") + world.count("called");
@@ -114,12 +117,11 @@ impl World {
         }
     }
 
-    fn check_placement(&mut self) {
+    fn is_well_placed(&self) -> bool {
         let open = self.chain().open_segment().map(|open| open.bookies.clone()).unwrap_or_default();
         let chosen: Vec<_> = (0..self.bookies.len()).filter(|bookie| open.contains(&self.node_of(*bookie))).collect();
         let zones = BTreeSet::from_iter(chosen.iter().map(|bookie| self.zone_of(*bookie))).len();
         let copies = self.quorum.write;
-        let spread = (chosen.len(), zones) == (copies, copies.min(self.setup.zones));
-        self.expect_progress(spread, "the open segment lacks a copy, or has two in a zone needlessly");
+        (chosen.len(), zones) == (copies, copies.min(self.setup.zones))
     }
 }

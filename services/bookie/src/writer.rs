@@ -89,7 +89,7 @@ impl Writer {
 
     fn enqueue(&self, write: Write) -> Result<oneshot::Receiver<Written>, BookieError> {
         let (payload, limit) = match &write {
-            Write::Add { payload, .. } => (payload.len(), QUEUE_BYTES),
+            Write::Add { payload, .. } | Write::Recover { payload, .. } => (payload.len(), QUEUE_BYTES),
             Write::Fence { .. } | Write::Trim { .. } => (0, 2 * QUEUE_BYTES),
         };
         let (reply, answer) = oneshot::channel();

@@ -26,7 +26,7 @@ const _: () = assert!(MAX_PAYLOAD <= 1024 * MIB);
 pub struct JournalConfig {
     /// How much is set aside for each file; at most a quarter of `capacity` is used. A larger entry gets its own.
     pub file_size: u64,
-    /// The most that files with live entries may take on disk, unless they hold just one entry.
+    /// The most that files with live entries may take on disk, unless they hold just one entry, or a takeover needs more.
     pub capacity: u64,
     /// The identity to take if the directory is new.
     pub node: NodeId,
@@ -151,7 +151,9 @@ impl Journal {
 
     fn apply(&mut self, write: Write) -> Result<Written> {
         let (shard, epoch, below) = match write {
-            Write::Add { segment, epoch, .. } | Write::Fence { segment, epoch } => (segment.shard, epoch, 0),
+            Write::Add { segment, epoch, .. }
+            | Write::Recover { segment, epoch, .. }
+            | Write::Fence { segment, epoch } => (segment.shard, epoch, 0),
             Write::Trim { shard, epoch, below } => (shard, epoch, below),
         };
         let before = self.ledger.shard(shard);
@@ -170,15 +172,18 @@ impl Journal {
         }
         match write {
             Write::Trim { .. } => Ok(Ok(EntryId(0))),
-            Write::Add { segment, .. } | Write::Fence { segment, .. } if self.ledger.is_trimmed(segment) => {
+            Write::Add { segment, .. } | Write::Recover { segment, .. } | Write::Fence { segment, .. }
+                if self.ledger.is_trimmed(segment) =>
+            {
                 Ok(Err(BookieError::Trimmed))
             }
             Write::Fence { segment, .. } => Ok(Ok(self.ledger.length(segment))),
-            Write::Add { segment, entry, payload, .. } => self.add(segment, entry, payload),
+            Write::Add { segment, entry, payload, .. } => self.add(segment, entry, payload, Need::Entry),
+            Write::Recover { segment, entry, payload, .. } => self.add(segment, entry, payload, Need::Recovery),
         }
     }
 
-    fn add(&mut self, segment: SegmentId, entry: EntryId, payload: Bytes) -> Result<Written> {
+    fn add(&mut self, segment: SegmentId, entry: EntryId, payload: Bytes, need: fn(usize) -> Need) -> Result<Written> {
         let length = self.ledger.length(segment);
         if entry != length {
             return Ok(if entry < length { Ok(length) } else { Err(BookieError::Short(length)) });
@@ -187,7 +192,7 @@ impl Journal {
             let reason = format!("it takes entries of up to {MAX_PAYLOAD} bytes, not {}", payload.len());
             return Ok(Err(BookieError::Full(reason)));
         }
-        if let Err(reason) = self.make_room(Need::Entry(payload.len()))? {
+        if let Err(reason) = self.make_room(need(payload.len()))? {
             return Ok(Err(BookieError::Full(reason)));
         }
         let placed = self.active.stage(Kind::Entry { segment, entry }, payload);

@@ -65,6 +65,8 @@ impl Reclaimed {
 pub(crate) enum Need {
     /// An entry with a payload of this length.
     Entry(usize),
+    /// The same for a takeover, which may pass the capacity.
+    Recovery(usize),
     /// A fence or a trim. It may use the reserve and pass the capacity, or a full journal could never be emptied.
     Control,
 }
@@ -85,7 +87,7 @@ impl JournalConfig {
 
     fn bytes_for(&self, need: Need) -> u64 {
         match need {
-            Need::Entry(length) => (HEADER + length + Placed::SIZE) as u64 + self.reserve(),
+            Need::Entry(length) | Need::Recovery(length) => (HEADER + length + Placed::SIZE) as u64 + self.reserve(),
             Need::Control => HEADER as u64,
         }
     }
@@ -171,7 +173,11 @@ impl Journal {
         if self.ledger.any_live(&self.active.segments) {
             kept += self.active.closed_size();
         }
-        let allowed = self.config.capacity.saturating_sub(kept);
+        let mut allowed = self.config.capacity.saturating_sub(kept);
+        if let Need::Recovery(_) = need {
+            // A whole file, or a long copy would take one for each entry.
+            allowed = allowed.max(self.config.usual_size()).max(smallest);
+        }
         // Waiting frees nothing in an empty journal.
         let insists = need == Need::Control || kept == 0;
         if smallest > allowed && !insists {

@@ -237,6 +237,10 @@ impl ShardLog {
     }
 
     pub fn read(&mut self, call: Call, outcome: Result<Vec<Bytes>, BookieError>, now: Duration) {
+        // Only recovery reads, and only a later owner can have trimmed a segment that is unsealed here.
+        if outcome == Err(BookieError::Trimmed) && matches!(self.phase, Phase::Recovering(_)) {
+            return self.deposed();
+        }
         if let Purpose::CopyOut { segment, target, first } = call.purpose
             && let Some(recovery) = self.phase.recovery_of(segment)
         {

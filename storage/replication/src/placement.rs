@@ -1,6 +1,6 @@
 //! Which bookies get a new segment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use esker_types::{NodeId, SegmentId};
@@ -42,6 +42,12 @@ impl Placement {
 
     pub(crate) fn healthy(&self) -> impl Iterator<Item = NodeId> {
         self.nodes().filter(|node| !self.avoided.contains_key(node))
+    }
+
+    /// How many zones these lie in.
+    pub(crate) fn zones_of(&self, nodes: impl Iterator<Item = NodeId>) -> usize {
+        let zone_of = |node| Some(&self.candidates.iter().find(|candidate| candidate.node == node)?.zone);
+        nodes.filter_map(zone_of).collect::<BTreeSet<_>>().len()
     }
 
     /// Up to `wanted` healthy bookies over as many zones as there are, and avoided ones only to reach

@@ -20,6 +20,9 @@ pub enum Write {
     Fence { segment: SegmentId, epoch: Epoch },
     /// Drops the shard's segments numbered below `below`, and refuses them from then on.
     Trim { shard: ShardId, epoch: Epoch, below: u64 },
+    /// As `Add`, for a takeover's copy. It may pass the journal's capacity, since the shard offloads nothing, and so
+    /// frees nothing, before its takeover has ended.
+    Recover { segment: SegmentId, epoch: Epoch, entry: EntryId, payload: Bytes },
 }
 
 /// The answer to a [`Write`]: how many entries of the segment are durable on this bookie (0 for a trim).

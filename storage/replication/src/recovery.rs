@@ -180,9 +180,9 @@ impl Recovery {
         };
         for (index, payload) in payloads.into_iter().enumerate() {
             member.calls_in_flight += 1;
-            let add = Write::Add { segment, epoch, entry: first.plus(index as u64), payload };
+            let copy = Write::Recover { segment, epoch, entry: first.plus(index as u64), payload };
             let call = Call { bookie: target, purpose: Purpose::CopyIn { segment: segment.number } };
-            actions.push_back(Action::Write(call, add));
+            actions.push_back(Action::Write(call, copy));
         }
     }
 }

@@ -92,11 +92,30 @@ fn random_faults_lose_nothing_and_the_cluster_gets_well() {
     assert!(seeds < USUAL_SEEDS || missing.is_empty(), "these never happened: {missing:?}");
 }
 
-#[test]
-fn an_offload_may_end_while_its_shard_is_released() {
-    for seed in [5942, 10363] {
+fn assert_pass(seeds: &[u64]) {
+    for &seed in seeds {
         assert_eq!(run_seed(Setup::random(seed)).violation, None, "seed {seed}");
     }
+}
+
+#[test]
+fn an_offload_may_end_while_its_shard_is_released() {
+    assert_pass(&[5942, 10363]);
+}
+
+#[test]
+fn a_takeover_ends_though_the_journals_are_full() {
+    assert_pass(&[17015, 31021]);
+}
+
+#[test]
+fn a_former_owner_stops_recovering_a_segment_that_is_gone() {
+    assert_pass(&[21760, 27297, 39617]);
+}
+
+#[test]
+fn the_open_segment_spreads_again_once_its_bookies_are_forgiven() {
+    assert_pass(&[15790, 23089, 51250, 84607]);
 }
 
 #[test]

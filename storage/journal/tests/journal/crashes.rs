@@ -28,7 +28,7 @@ type Model = [Shard; SHARDS];
 /// Applies a write, and adds to `steps` each state that a crash could leave meanwhile.
 fn apply(model: &mut Model, write: &Write, steps: &mut Vec<Model>) -> Written {
     let (at, epoch, number, below) = match write {
-        Write::Add { segment, epoch, .. } | Write::Fence { segment, epoch } => {
+        Write::Add { segment, epoch, .. } | Write::Recover { segment, epoch, .. } | Write::Fence { segment, epoch } => {
             (segment.shard, epoch, segment.number, 0)
         }
         Write::Trim { shard, epoch, below } => (*shard, epoch, 0, *below),

@@ -33,6 +33,27 @@ fn at_capacity_adds_are_refused_until_a_trim() {
 }
 
 #[test]
+fn a_takeover_copies_entries_past_the_capacity_and_others_are_still_refused() {
+    let (disk, capacity) = (SimDisk::new(0), 5 * FILE_SIZE);
+    let mut journal = Journal::open(Arc::new(disk.clone()), JournalConfig { capacity, ..CONFIG }).unwrap();
+    let held = fill_up(&mut journal, 0);
+    for entry in held..2 * held {
+        let copy = Write::Recover {
+            segment: segment(0),
+            epoch: Epoch(1),
+            entry: EntryId(entry),
+            payload: payload(entry, 1000),
+        };
+        assert_eq!(write(&mut journal, copy), Ok(EntryId(entry + 1)));
+    }
+    assert!(fill_up(&mut journal, 1) <= FILE_SIZE / 1000);
+    assert!(journal.reader().usage().disk_bytes <= 2 * capacity + FILE_SIZE);
+    drop(journal);
+    disk.power_cut();
+    assert_eq!(read(&open(&disk), 0, 2 * held - 1), Ok(payload(2 * held - 1, 1000)));
+}
+
+#[test]
 fn on_a_full_disk_reads_fences_and_restarts_work_and_adds_resume_alone() {
     let disk = SimDisk::new(0);
     disk.set_capacity(5 * FILE_SIZE);

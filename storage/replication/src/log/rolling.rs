@@ -82,6 +82,8 @@ impl ShardLog {
         let better_bookies = healthy >= ack
             && (open.has_failure()
                 || open.bookies().count() < write.min(healthy)
+                || self.placement.zones_of(open.bookies())
+                    < write.min(self.placement.zones_of(self.placement.healthy()))
                 || open.bookies().any(|node| !self.placement.is_candidate(node)));
         self.metadata_reachable && (self.seal_wanted || open.bytes >= self.config.segment_bytes || better_bookies)
     }

@@ -104,7 +104,7 @@ impl Rig {
 
     fn apply(&mut self, bookie: u64, write: Write) -> Written {
         Ok(EntryId(match write {
-            Write::Add { segment, entry, .. } => {
+            Write::Add { segment, entry, .. } | Write::Recover { segment, entry, .. } => {
                 let length = self.lengths.entry((bookie, segment.number)).or_default();
                 *length += u64::from(*length == entry.0);
                 *length
