@@ -84,7 +84,7 @@ def test_what_is_oversized_is_refused_before_it_is_read(esker):
     before = peak_memory(esker)
     assert b" 431 " in send(esker.url, b"GET / HTTP/1.1\r\nx: " + b"x" * MIB).recv(100)
     assert b" 413 " in send(esker.url, head(1 << 40)).recv(100)
-    assert b"first frame" in send(esker.pulsar_url, (5 * MIB).to_bytes(4) + b"x" * 200_000).recv(200)
+    assert b"over the limit of 65536" in send(esker.pulsar_url, (5 * MIB).to_bytes(4) + b"x" * 200_000).recv(200)
 
     def endless():
         yield from (b"1\n" * (MIB // 2) for _ in range(500))

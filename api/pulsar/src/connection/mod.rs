@@ -5,15 +5,11 @@ mod lookups;
 mod outbox;
 mod transactions;
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::BytesMut;
 use esker_broker::Broker;
-use esker_socket::{Client, HANDSHAKE, Socket};
-use esker_types::{Error, Result, limits};
-use tokio::io::{AsyncReadExt, ReadHalf, sink};
+use esker_socket::{Client, HANDSHAKE, Input, Socket};
+use esker_types::{Error, Result};
 use tokio::time::timeout;
 
 use self::dispatch::Dispatcher;
@@ -23,9 +19,6 @@ use crate::refusal::Refusal;
 use crate::wire::{Command, Connect, Connected, Features, Frame, MESSAGE_BYTES, Ping};
 
 const PROTOCOL_VERSION: i32 = 21;
-/// Closing with unread input resets the connection, and the client might never see why.
-const LINGER: Duration = Duration::from_secs(1);
-const READ_BYTES: usize = 16 * limits::KIB;
 
 /// What the producers and consumers of a connection share.
 #[derive(Clone)]
@@ -36,71 +29,40 @@ pub(crate) struct Link {
     pub is_cpp: bool,
 }
 
-struct Input {
-    socket: ReadHalf<Socket>,
-    buffer: BytesMut,
-    /// Until its first frame is whole.
-    is_greeting: bool,
-}
-
-impl Input {
-    /// `None` once the client has closed. Cancel-safe.
-    async fn next(&mut self, keep_alive: Duration, outbox: &Outbox) -> Result<Option<Frame>> {
-        let mut has_pinged = false;
-        loop {
-            if let Some(frame) = Frame::take(&mut self.buffer)? {
-                self.is_greeting = false;
-                return Ok(Some(frame));
-            }
-            if self.is_greeting && self.buffer.len() > limits::GREETING_BYTES {
-                return Err(Error::too_large(format!("the first frame may have {} bytes", limits::GREETING_BYTES)));
-            }
-            // It grows with what has arrived, never with what a frame claims.
-            self.buffer.reserve(self.buffer.len().clamp(READ_BYTES, limits::MIB));
-            match timeout(keep_alive, self.socket.read_buf(&mut self.buffer)).await {
-                Ok(Ok(0) | Err(_)) => return Ok(None),
-                Ok(Ok(_)) => has_pinged = false,
-                Err(_) if has_pinged => return Err(Error::invalid("the client has not answered a ping")),
-                Err(_) => {
-                    has_pinged = true;
-                    self.buffer = BytesMut::from(&self.buffer[..]);
-                    outbox.send(&Ping {}).await;
-                }
-            }
+/// `None` once the client has closed. One that is quiet gets a ping half-way through the silence that it is allowed.
+async fn next_frame(input: &mut Input, outbox: &Outbox) -> Result<Option<Frame>> {
+    loop {
+        match timeout(input.silence / 2, input.next()).await {
+            // A message reserves its memory anew, once it is known what it decompresses to.
+            Ok(frame) => return frame?.map(|frame| Frame::of(frame.bytes)).transpose(),
+            Err(_) => outbox.send(&Ping {}).await,
         }
     }
 }
 
 pub(crate) async fn serve(adapter: Arc<Adapter>, client: Client, stream: Socket) {
-    let ((socket, output), (outbox, queue)) = (tokio::io::split(stream), esker_socket::Outbox::new());
-    let mut input = Input { socket, buffer: BytesMut::new(), is_greeting: true };
-    let mut writing = pin!(queue.write_to(output, adapter.options.keep_alive * 2));
-    let reading = async {
-        let outbox = Outbox(outbox);
-        let conversation = async {
-            let Some(link) = greet(&adapter, &mut input, &outbox, &client).await? else { return Ok(()) };
-            converse(&adapter, &mut input, link, format!("{}://{}", adapter.options.scheme(), client.local)).await
-        };
-        if let Some(Err(error)) = adapter.tasks.shutdown.run_until_cancelled(conversation).await {
-            tracing::debug!(peer = %client.peer, %error, "closing a Pulsar connection");
-            outbox.send(&Refusal::from(error).of(0)).await;
-        }
+    let (mut input, outbox) = Input::open(stream, &client.broker, Frame::size);
+    let outbox = Outbox(outbox);
+    let conversation = async {
+        let Some(link) = greet(&mut input, &outbox, &client).await? else { return Ok(()) };
+        (input.most_bytes, input.silence) = (usize::MAX, 2 * adapter.options.keep_alive);
+        converse(&adapter, &mut input, link, format!("{}://{}", adapter.options.scheme(), client.local)).await
     };
-    // Its producers and consumers finish what they have, and the writing ends with the last of them.
-    tokio::select! {
-        () = reading => drop(writing.await),
-        _ = &mut writing => {}
+    if let Some(Err(error)) = adapter.tasks.shutdown.run_until_cancelled(conversation).await {
+        tracing::debug!(peer = %client.peer, %error, "closing a Pulsar connection");
+        outbox.send(&Refusal::from(error).of(0)).await;
     }
-    let _ = timeout(LINGER, tokio::io::copy(&mut input.socket, &mut sink())).await;
+    // Its producers and consumers finish what they have, and the writing ends with the last of them.
+    input.close(outbox.0).await;
 }
 
 /// `None` if the client has left without a word.
-async fn greet(adapter: &Adapter, input: &mut Input, outbox: &Outbox, client: &Client) -> Result<Option<Link>> {
-    let keep_alive = adapter.options.keep_alive;
-    let first = timeout(HANDSHAKE, input.next(keep_alive, outbox)).await;
+async fn greet(input: &mut Input, outbox: &Outbox, client: &Client) -> Result<Option<Link>> {
+    let first = timeout(HANDSHAKE, input.next()).await;
     let Some(first) = first.map_err(|_| Error::invalid("the client has not said Connect in time"))?? else {
         return Ok(None);
     };
+    let first = Frame::of(first.bytes)?;
     if first.number != Connect::NUMBER {
         return Err(Error::invalid("the first command must be Connect"));
     }
@@ -122,7 +84,7 @@ async fn converse(adapter: &Arc<Adapter>, input: &mut Input, link: Link, own_url
     let Link { broker, outbox, .. } = link.clone();
     let mut dispatcher = Dispatcher::new(adapter.clone(), link, own_url);
     let dispatching = async {
-        while let Some(frame) = input.next(adapter.options.keep_alive, &outbox).await? {
+        while let Some(frame) = next_frame(input, &outbox).await? {
             dispatcher.dispatch(frame).await?;
         }
         Ok(())

@@ -40,14 +40,22 @@ pub(crate) fn take_sized(from: &mut Bytes) -> Option<Bytes> {
 impl Frame {
     /// Takes the next frame, if it has arrived whole. After an error nothing further can be read.
     pub fn take(input: &mut BytesMut) -> Result<Option<Self>> {
-        let Some(size) = input.first_chunk().map(|size| u32::from_be_bytes(*size) as usize) else { return Ok(None) };
-        if size > FRAME_BYTES {
-            return Err(Error::too_large(format!("a frame has {size} bytes, over the limit of {FRAME_BYTES}")));
+        let whole = Self::size(input)?.filter(|size| *size <= input.len());
+        whole.map(|size| Self::of(input.split_to(size).freeze())).transpose()
+    }
+
+    /// Of the frame that starts so, once enough of it has come to tell.
+    pub(crate) fn size(start: &[u8]) -> Result<Option<usize>> {
+        match start.first_chunk().map(|size| u32::from_be_bytes(*size) as usize) {
+            Some(size) if size > FRAME_BYTES => {
+                Err(Error::too_large(format!("a frame has {size} bytes, over the limit of {FRAME_BYTES}")))
+            }
+            size => Ok(size.map(|size| 4 + size)),
         }
-        if input.len() < 4 + size {
-            return Ok(None);
-        }
-        let mut payload = input.split_to(4 + size).freeze().split_off(4);
+    }
+
+    pub(crate) fn of(mut whole: Bytes) -> Result<Self> {
+        let mut payload = whole.split_off(4);
         let base = take_sized(&mut payload).ok_or_else(|| Error::invalid("a command is longer than its frame"))?;
         if base.len() > limits::PULSAR_COMMAND_BYTES {
             return Err(Error::too_large(format!("a command may have {} bytes", limits::PULSAR_COMMAND_BYTES)));
@@ -56,7 +64,7 @@ impl Frame {
         let number = number.ok_or_else(|| Error::invalid("a command has no type"))?;
         let command = fields(&base).find_map(|(tag, value)| value.bytes().filter(|_| tag == u64::from(number)));
         let command = command.map(|command| base.slice_ref(command));
-        Ok(Some(Self { number, command: command.unwrap_or_default(), payload }))
+        Ok(Self { number, command: command.unwrap_or_default(), payload })
     }
 
     pub fn command<M: Message + Default>(&self) -> Result<M> {

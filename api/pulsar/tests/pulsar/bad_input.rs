@@ -127,6 +127,6 @@ async fn a_client_that_answers_no_ping_is_dropped_and_its_subscription_is_free()
             silent.send(&Pong {}).await;
         }
     }
-    assert!(silent.is_dropped().await.contains("ping"));
+    assert!(silent.is_dropped().await.contains("silent"));
     server.consumer(<_>::default()).await;
 }
