@@ -21,8 +21,7 @@ pub(crate) struct Topics {
 
 impl Connection<'_> {
     pub fn topic(&self, name: &str) -> Outcome<TopicName> {
-        let topic = if name.contains('/') { name.parse() } else { self.namespace.topic(name) };
-        topic.map_err(|error| Refusal::new(Code::InvalidTopicException, error.message))
+        self.namespace.resolve(name).map_err(|error| Refusal::new(Code::InvalidTopicException, error.message))
     }
 
     /// 0 if it is not partitioned.

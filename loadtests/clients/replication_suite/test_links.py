@@ -29,6 +29,11 @@ def test_the_command_line_links_pauses_and_shows_lag(east, west):
     assert west.values() == list(range(78))
 
 
+def sent_bytes(region):
+    lines = region.ask("GET", "/metrics").text.splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith("esker_link_sent_bytes"))
+
+
 def test_a_link_compresses_and_keeps_to_its_rate(east, west):
     east.replicate_to(west, rate="100KiB")
     began = time.monotonic()
@@ -36,12 +41,20 @@ def test_a_link_compresses_and_keeps_to_its_rate(east, west):
     settle(east)
     assert time.monotonic() - began > 2 and len(west.values()) == 300
 
-    def sent():
-        lines = east.ask("GET", "/metrics").text.splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith("esker_link_sent_bytes"))
+    until(lambda: sent_bytes(east) > 300 * 1024)
+    assert sent_bytes(east) < 600 * 1024
 
-    until(lambda: sent() > 300 * 1024)
-    assert sent() < 600 * 1024
+
+def test_values_that_do_not_compress_arrive_whole_and_later_ones_are_compressed_again(east, west):
+    east.replicate_to(west)
+    noise = [base64.b64encode(random.Random(n).randbytes(1000)).decode() for n in range(2000)]
+    east.do("POST", f"{T}/records", {"records": [{"value_base64": it} for it in noise]})
+    settle(east)
+    assert [record["value_base64"] for record in west.records()] == noise
+    east.append([" " * 1000] * 2000)
+    settle(east)
+    until(lambda: sent_bytes(east) > 2_000_000)
+    assert sent_bytes(east) < 2_200_000
 
 
 def test_a_link_needs_the_certificates_authority_a_token_and_its_rights(east, start, tmp_path):

@@ -140,10 +140,7 @@ pub(super) async fn measure(args: &LinkArgs, directory: &Path) -> Result<Finding
     for records in &args.load.records {
         let load = Load::make(&args.load, records, directory)?;
         for _ in 0..args.load.rounds {
-            let plain = {
-                let (server, _own) = args.storing_server(directory).await?;
-                load.rate_of(load.append(&server.client()?)).await?
-            };
+            let plain = load.plain_rate(args.storing_server(directory).await?).await?;
             findings.note(format!("{records}: local appends, MB/s"), plain, None);
             for (case, is_live, goal) in [("a backlog", false, Some(HALF)), ("while appending", true, None)] {
                 let rate = link_rate(args, &load, directory, is_live).await?;

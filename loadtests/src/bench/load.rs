@@ -90,8 +90,7 @@ impl Load {
         work.await.map(|()| self.sent.bytes as f64 / 1e6 / began.elapsed().as_secs_f64())
     }
 
-    pub async fn plain_rate(&self, directory: &Path) -> Result<f64> {
-        let (server, _own) = fresh_server(directory, &[]).await?;
+    pub async fn plain_rate(&self, (server, _own): (ServerProcess, TempDir)) -> Result<f64> {
         self.rate_of(self.append(&server.client()?)).await
     }
 

@@ -12,7 +12,7 @@ pub(super) async fn measure(args: &LoadArgs, directory: &Path) -> Result<Finding
     for records in &args.records {
         let load = Load::make(args, records, directory)?;
         for _ in 0..args.rounds {
-            let plain = load.plain_rate(directory).await?;
+            let plain = load.plain_rate(fresh_server(directory, &[]).await?).await?;
             let (server, _own) = fresh_server(directory, &[]).await?;
             let client = server.client()?;
             let transact = async |body| {

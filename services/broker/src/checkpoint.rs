@@ -211,6 +211,8 @@ fn settings(all: &Checkpoints) -> slatedb::Settings {
         boundary_files_enabled,
         manifest_options: Some(promptly),
         compactions_options: Some(promptly),
+        // Each takeover leaves a fence. SlateDB keeps them to stop late writes to its log, which is off here.
+        wal_fence_options: Some(promptly),
         ..GarbageCollectorOptions::default()
     };
     slatedb::Settings {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use esker_broker::{Broker, Budget, Cursor, Subscription};
 use esker_types::function::Lane;
-use esker_types::{Batch, Offset, Position, Result, StoredRecord, TopicName};
+use esker_types::{Batch, Offset, Position, Result, StoredRecord, TopicName, unless_missing};
 use futures::future::select_all;
 use tokio::time::{Instant, timeout};
 use twox_hash::XxHash3_64;
 
-use crate::inputs::{self, unless_missing};
+use crate::inputs;
 use crate::instance::Instance;
 
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
@@ -89,7 +89,7 @@ impl Feed {
         for number in (0..count).map(|step| (self.turn + step) % count) {
             let (reader, lane) = (&mut self.readers[number], &mut self.lanes[number]);
             lane.is_caught_up = false;
-            while budget.records > 0 && budget.bytes > 0 && !lane.is_caught_up {
+            while budget.has_room() && !lane.is_caught_up {
                 // Under a quota it would wait, with records in hand.
                 if !pieces.is_empty() && reader.cursor.is_held() {
                     break;
@@ -106,10 +106,7 @@ impl Feed {
                 if !rest.is_empty() {
                     reader.unused.push_front(rest);
                 }
-                budget = Budget {
-                    records: budget.records - batch.len(),
-                    bytes: budget.bytes.saturating_sub(batch.byte_len()),
-                };
+                budget.spend(&batch);
                 pieces.push_back((number, batch));
             }
         }

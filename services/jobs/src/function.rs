@@ -8,12 +8,11 @@ use esker_broker::{Broker, Budget};
 use esker_cold::CpuPool;
 use esker_types::function::{Lane, Processor, Progress, Results, STEP_TIME, State};
 use esker_types::job::{Job, JobName, Work};
-use esker_types::{Error, ErrorCode, Offset, Result, TopicId, limits};
+use esker_types::{Error, ErrorCode, Offset, Result, TopicId, limits, unless_missing};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Jobs;
 use crate::feed::{Feed, Pieces, Share};
-use crate::inputs::unless_missing;
 use crate::instance::Instance;
 use crate::ledger::{Ledger, Refusal};
 

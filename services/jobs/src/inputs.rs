@@ -4,7 +4,7 @@ use esker_broker::{Broker, Subscription};
 use esker_types::subscription::{
     ChangeMode, SubscriptionChange, SubscriptionRef, SubscriptionSettings, SubscriptionType,
 };
-use esker_types::{ErrorCode, Position, Result, TopicName};
+use esker_types::{Position, Result, TopicName, unless_missing};
 
 use crate::Entry;
 
@@ -42,11 +42,4 @@ pub(crate) async fn unsubscribe(broker: &Broker, entry: &Entry, inputs: &[TopicN
         unless_missing(subscription.delete().await)?;
     }
     Ok(())
-}
-
-pub(crate) fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.code == ErrorCode::NotFound => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }

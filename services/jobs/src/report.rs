@@ -6,11 +6,11 @@ use bytes::Bytes;
 use esker_broker::Broker;
 use esker_types::function::{COUNTER, State, Tally, VALUE};
 use esker_types::job::{JobKind, JobName};
-use esker_types::{Error, Namespace, NodeId, Result, limits};
+use esker_types::{Error, Namespace, NodeId, Result, limits, unless_missing};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::inputs::{self, unless_missing};
+use crate::inputs;
 use crate::ledger::TALLY;
 use crate::{Entry, Jobs};
 

@@ -44,11 +44,10 @@ async fn pieces_of(caller: &Broker, input: &TopicName, sample: Sample) -> Result
         Sample::Read { from, limit } => (from, Budget { records: limit, bytes: limits::STEP_BYTES }),
     };
     let (mut cursor, mut pieces) = (caller.cursor(input, from, None).await?, Pieces::new());
-    while budget.records > 0
-        && budget.bytes > 0
+    while budget.has_room()
         && let Some(batch) = cursor.next(budget).await?
     {
-        budget = Budget { records: budget.records - batch.len(), bytes: budget.bytes.saturating_sub(batch.byte_len()) };
+        budget.spend(&batch);
         pieces.push_back((0, batch));
     }
     Ok(pieces)

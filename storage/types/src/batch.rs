@@ -21,34 +21,63 @@ pub struct Batch {
     count: usize,
     /// Numbers the records that carry no sequence of their own.
     producer: Option<Producer>,
-    /// Spares other batches the search for an `expected_version`.
-    may_be_conditional: bool,
+    may_have: Fields,
     body: Bytes,
+}
+
+/// Spares most batches the search for a field that none of their records has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Fields {
+    key: bool,
+    expected_version: bool,
+}
+
+impl Fields {
+    #[inline(always)]
+    fn note(&mut self, record: &Record<'_>) {
+        self.key |= record.key.is_some();
+        self.expected_version |= record.expected_version.is_some();
+    }
 }
 
 /// A serialised [`Batch`], read where it lies.
 #[derive(Deserialize)]
-pub struct BatchView<'a>(Offset, Timestamp, Offset, usize, Option<Producer>, bool, &'a [u8]);
+pub struct BatchView<'a>(Offset, Timestamp, Offset, usize, Option<Producer>, Fields, &'a [u8]);
 
 impl BatchView<'_> {
     /// `buffer` is what it was read from.
     pub fn within(self, buffer: &Bytes) -> Batch {
-        let Self(base_offset, base_time, end_offset, count, producer, may_be_conditional, body) = self;
-        Batch { base_offset, base_time, end_offset, count, producer, may_be_conditional, body: buffer.slice_ref(body) }
+        let Self(base_offset, base_time, end_offset, count, producer, may_have, body) = self;
+        Batch { base_offset, base_time, end_offset, count, producer, may_have, body: buffer.slice_ref(body) }
     }
 }
 
 impl Batch {
     /// Reads a stored [`Batch::body`], as [`Batch::stamped`] then placed it.
     pub fn decode(body: Bytes, first: Offset, time: Timestamp, producer: Option<Producer>) -> Result<Self> {
+        Self::decode_checking(body, first, time, producer, |_| Ok(()))
+    }
+
+    /// As [`Self::decode`], and fails with the first record that `check` refuses.
+    pub fn decode_checking(
+        body: Bytes,
+        first: Offset,
+        time: Timestamp,
+        producer: Option<Producer>,
+        mut check: impl FnMut(&StoredRecord<'_>) -> Result<()>,
+    ) -> Result<Self> {
         let mut batch =
             Self { base_offset: first, base_time: time, end_offset: first, producer, body, ..Self::default() };
-        let mut records = batch.iter();
-        let count = records.by_ref().count();
+        let (mut records, mut count, mut may_have) = (batch.iter(), 0, Fields::default());
+        for stored in records.by_ref() {
+            check(&stored)?;
+            may_have.note(&stored.record);
+            count += 1;
+        }
         if !records.rest.is_empty() {
             return Err(Error::damaged(format!("the record at offset {} cannot be decoded", records.next_offset)));
         }
-        (batch.end_offset, batch.count) = (records.next_offset, count);
+        (batch.end_offset, batch.count, batch.may_have) = (records.next_offset, count, may_have);
         Ok(batch)
     }
 
@@ -69,7 +98,12 @@ impl Batch {
 
     /// Whether any record has an `expected_version`.
     pub fn is_conditional(&self) -> bool {
-        self.may_be_conditional && self.iter().any(|stored| stored.record.expected_version.is_some())
+        self.may_have.expected_version && self.iter().any(|stored| stored.record.expected_version.is_some())
+    }
+
+    /// Those of the records that have one.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.iter().take(if self.may_have.key { self.count } else { 0 }).filter_map(|stored| stored.record.key)
     }
 
     /// The one that [`Batch::stamped`] was given.
@@ -178,7 +212,7 @@ pub struct Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = StoredRecord<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let mut rest = self.rest;
         let (mut record, step) = Record::decode(&mut rest)?;
@@ -201,7 +235,7 @@ pub struct BatchBuilder {
     base: (Offset, Timestamp),
     next_offset: Offset,
     time: Timestamp,
-    conditional: bool,
+    may_have: Fields,
 }
 
 impl BatchBuilder {
@@ -220,16 +254,16 @@ impl BatchBuilder {
     }
 
     /// As [`Self::push`], for a record that was accepted before: headers that Esker adds may take it past the limit.
-    #[inline]
+    #[inline(always)]
     pub fn push_copy(&mut self, record: &Record<'_>) {
         record.encode(Step::default(), &mut self.body);
-        self.conditional |= record.expected_version.is_some();
+        self.may_have.note(record);
         self.count += 1;
         self.next_offset = self.next_offset.next();
     }
 
     /// Adds a record that was read from storage. Offsets must rise.
-    #[inline]
+    #[inline(always)]
     pub fn push_stored(&mut self, stored: &StoredRecord<'_>) -> Result<()> {
         if self.count == 0 {
             self.base = (stored.offset, stored.publish_time);
@@ -240,7 +274,7 @@ impl BatchBuilder {
         };
         let step = Step { skipped_offsets, micros: stored.publish_time.0.wrapping_sub(self.time.0) };
         stored.record.encode(step, &mut self.body);
-        self.conditional |= stored.record.expected_version.is_some();
+        self.may_have.note(&stored.record);
         self.count += 1;
         (self.next_offset, self.time) = (stored.offset.next(), stored.publish_time);
         Ok(())
@@ -265,7 +299,7 @@ impl BatchBuilder {
             end_offset: self.next_offset,
             count: self.count,
             producer: None,
-            may_be_conditional: self.conditional,
+            may_have: self.may_have,
             body: self.body.into(),
         }
     }

@@ -10,6 +10,7 @@ use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncod
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::json::put_json;
 use crate::{Error, Result};
 
 pub fn encoder_of<'a>(field: &'a FieldRef, array: &'a dyn Array) -> Result<NullableEncoder<'a>> {
@@ -49,11 +50,6 @@ impl<'a> Members<'a> {
         }
         out.push(b'}');
     }
-}
-
-/// Only for text and numbers, which cannot fail.
-fn put_json(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
-    let _ = serde_json::to_writer(out, value);
 }
 
 /// Replaces the encoders that lose something: by default bytes become hex and NaN becomes null.

@@ -195,3 +195,11 @@ pub fn quoted(text: &str) -> String {
         None => format!("{text:?}"),
     }
 }
+
+/// `None` in place of `not_found`.
+pub fn unless_missing<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.code == ErrorCode::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

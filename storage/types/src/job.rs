@@ -56,7 +56,7 @@ impl JobName {
 
     /// A topic as the job names it: a bare name is in its own namespace.
     pub fn topic(&self, text: &str) -> Result<TopicName> {
-        if text.contains('/') { text.parse() } else { self.namespace.topic(text) }
+        self.namespace.resolve(text)
     }
 }
 
@@ -152,9 +152,7 @@ impl Job {
     }
 
     pub fn reads(&self, topic: &TopicName) -> bool {
-        self.inputs.iter().any(|input| {
-            input == topic || input.parent().as_ref() == Some(topic) || topic.parent().as_ref() == Some(input)
-        })
+        self.inputs.iter().any(|input| overlap(input, topic))
     }
 
     pub fn check(&self) -> Result<()> {
@@ -172,11 +170,15 @@ impl Job {
             within(config.len() <= bytes, format!("config may have {}", format_size(bytes as u64)))?;
         }
         for (index, input) in self.inputs.iter().enumerate() {
-            let earlier = Self { inputs: self.inputs[..index].to_vec(), ..self.clone() };
-            within(!earlier.reads(input), format!("the input {} is given twice", quoted(input.as_str())))?;
+            let is_new = !self.inputs[..index].iter().any(|earlier| overlap(earlier, input));
+            within(is_new, format!("the input {} is given twice", quoted(input.as_str())))?;
         }
         self.targets().find(|target| self.reads(target)).map_or(Ok(()), |target| Err(own_input(target)))
     }
+}
+
+fn overlap(one: &TopicName, other: &TopicName) -> bool {
+    one == other || one.parent().as_ref() == Some(other) || other.parent().as_ref() == Some(one)
 }
 
 pub fn own_input(topic: &TopicName) -> Error {

@@ -1,8 +1,15 @@
-//! Checks on JSON text that leave the text as it is.
+//! JSON as text: checks that leave it as it is, and writing it in place.
 
+use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use crate::{Error, Result, limits};
+
+/// Appends `value` as JSON. Only for values that cannot fail to serialise: text, numbers and wire types.
+pub fn put_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    let written = serde_json::to_writer(out, value);
+    debug_assert!(written.is_ok());
+}
 
 /// Refuses text whose arrays and objects nest deeper than [`limits::JSON_NESTING`].
 pub fn check_nesting(text: &[u8]) -> Result<()> {

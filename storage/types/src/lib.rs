@@ -40,7 +40,7 @@ pub use append::{Appended, IdempotencyKey, Placement, Producer, ProducerName};
 pub use batch::{Batch, BatchBuilder, BatchView, Records};
 pub use bundle::{Bundling, Route};
 pub use cluster::{ClusterStatus, NodeState, NodeStatus, PoolStatus, Role, ShardActivity, ShardStatus};
-pub use error::{Detail, Error, ErrorCode, Result, quoted};
+pub use error::{Detail, Error, ErrorCode, Result, quoted, unless_missing};
 pub use headers::{HeaderList, Headers};
 pub use ids::{BucketNumber, ClusterId, EntryId, Epoch, NodeId, ObjectId, Offset, SegmentId, ShardId, TopicId};
 pub use name::{Namespace, Slot, TopicName};

@@ -77,6 +77,11 @@ impl Namespace {
         Ok(TopicName(format!("{self}/{name}").into()))
     }
 
+    /// A bare name is in this namespace, and a full one in its own.
+    pub fn resolve(&self, name: &str) -> Result<TopicName> {
+        if name.contains('/') { name.parse() } else { self.topic(name) }
+    }
+
     pub fn tenant(&self) -> &str {
         self.0.split('/').next().unwrap_or_default()
     }

@@ -95,7 +95,7 @@ impl<'a> Record<'a> {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.0.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self, step: Step, out: &mut Vec<u8>) {
         let flag = |present: bool, bit: u64| if present { bit } else { 0 };
         let flags = flag(self.value.is_some(), VALUE)
@@ -140,6 +140,7 @@ impl<'a> Record<'a> {
         }
     }
 
+    #[inline(always)]
     fn encode_rare_fields(&self, out: &mut Vec<u8>) {
         if let Some(version) = self.key_version {
             put(out, version);

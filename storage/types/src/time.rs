@@ -23,6 +23,7 @@ impl Timestamp {
     }
 
     /// Refuses an instant outside the years 0000 to 9999.
+    #[inline]
     pub fn from_micros(micros: i64) -> Result<Self> {
         if Self::WRITABLE.contains(&micros) {
             Ok(Self(micros))

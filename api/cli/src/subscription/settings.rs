@@ -84,7 +84,7 @@ impl Settings {
                 (given, false) => Ok(given.map(Some)),
             }
         }
-        let topic = |name: &String| if name.contains('/') { name.parse() } else { scope.namespace().topic(name) };
+        let topic = |name: &String| scope.namespace().resolve(name);
         let topics = self.topics.iter().map(topic).collect::<Result<Vec<_>, _>>().map_err(wrong_usage)?;
         let listed = (!topics.is_empty()).then_some(Selection::Topics(topics));
         let selection = listed.or(self.pattern.map(Selection::Pattern));

@@ -9,13 +9,7 @@ pub(crate) mod stream;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::Serialize;
-
-/// Appends `value` as JSON. Only for values that cannot fail to serialise: text, numbers and wire types.
-pub(crate) fn put_json(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
-    let written = serde_json::to_writer(out, value);
-    debug_assert!(written.is_ok());
-}
+pub(crate) use esker_types::json::put_json;
 
 fn put_number(out: &mut Vec<u8>, number: u64) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());

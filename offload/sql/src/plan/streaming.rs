@@ -86,8 +86,7 @@ fn check_expression(expr: &ast::Expr) -> Result<()> {
 
 fn topic_of(name: &ast::ObjectName, own: &Namespace, in_lower_case: bool) -> Result<TopicName> {
     match object_name_to_table_reference(name.clone(), in_lower_case).map_err(errors::of_planning)? {
-        TableReference::Bare { table } if table.contains('/') => table.parse(),
-        TableReference::Bare { table } => own.topic(&table),
+        TableReference::Bare { table } => own.resolve(&table),
         TableReference::Partial { schema, table } => TopicName::new(own.tenant(), &schema, &table),
         TableReference::Full { catalog, schema, table } => TopicName::new(&catalog, &schema, &table),
     }

@@ -28,6 +28,17 @@ pub struct Budget {
     pub bytes: usize,
 }
 
+impl Budget {
+    pub fn has_room(self) -> bool {
+        self.records > 0 && self.bytes > 0
+    }
+
+    pub fn spend(&mut self, batch: &Batch) {
+        self.records = self.records.saturating_sub(batch.len());
+        self.bytes = self.bytes.saturating_sub(batch.byte_len());
+    }
+}
+
 /// Where a cursor would go on. As text it is a position; as JSON, a number if it is an offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Bookmark(pub Position);

@@ -14,20 +14,20 @@ use crate::{Broker, calls};
 
 /// The records, if they are what `origin` may have made of the stretch.
 fn checked(body: Bytes, origin: &str, stretch: &Stretch) -> Result<Batch> {
-    let batch = Batch::decode(body, Offset(0), Timestamp(0), None).map_err(malformed)?;
-    let mut next = stretch.offsets.start;
-    for (index, StoredRecord { offset, publish_time, record }) in (0..).zip(&batch) {
+    let (mut place, mut next) = (Offset(0), stretch.offsets.start);
+    let check = |&StoredRecord { offset, publish_time, record }: &StoredRecord<'_>| {
         let from = record.origin.filter(|it| it.cluster == origin && (next..stretch.offsets.end).contains(&it.offset));
-        let from =
-            from.filter(|_| (offset, publish_time, record.expected_version) == (Offset(index), Timestamp(0), None));
+        let from = from.filter(|_| (offset, publish_time, record.expected_version) == (place, Timestamp(0), None));
         // Dead letters' headers may take a record past the usual limit.
         let from = from.filter(|_| record.size() <= limits::RECORD_BYTES + limits::MIB);
-        let from = from.ok_or_else(|| malformed("a record does not fit its stretch"))?;
+        let from = from.ok_or_else(|| Error::invalid("a record does not fit its stretch"))?;
         for time in [record.event_time, record.deliver_at, Some(from.publish_time)].into_iter().flatten() {
             Timestamp::from_micros(time.0)?;
         }
-        next = from.offset.next();
-    }
+        (place, next) = (place.next(), from.offset.next());
+        Ok(())
+    };
+    let batch = Batch::decode_checking(body, Offset(0), Timestamp(0), None, check).map_err(malformed)?;
     if stretch.has_key_versions && batch.len() > limits::VERSIONED_APPEND_RECORDS + limits::PULSAR_BATCH_MESSAGES {
         return Err(malformed("a stretch has too many records"));
     }

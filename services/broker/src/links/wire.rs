@@ -16,6 +16,9 @@ use crate::state::rows::Restore;
 const VERSION: u8 = 1;
 const PREFIX_BYTES: usize = 9;
 const ZSTD_LEVEL: i32 = 1;
+/// It looks for hardly any repeats, and so runs at the speed of a copy.
+const STORING_LEVEL: i32 = -10_000;
+const SAMPLE_BYTES: usize = 16 * limits::KIB;
 const OWN_FRAME_BYTES: usize = 256 * limits::KIB;
 /// Parsed, it takes many times its size.
 pub(super) const MANIFEST_BYTES: usize = 2 * limits::MIB;
@@ -110,11 +113,23 @@ pub(super) fn pack(head: &impl Serialize, bodies: &[Bytes]) -> Result<Bytes> {
     small.iter().for_each(|body| plain.extend_from_slice(body));
     let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(|error| failed(&error))?;
     for frame in [&plain[..], large].into_iter().filter(|frame| !frame.is_empty()) {
+        let level = level_for(frame, &mut compressor).map_err(|error| failed(&error))?;
+        compressor.set_compression_level(level).map_err(|error| failed(&error))?;
         let mut end = std::io::Cursor::new(&mut packed);
         end.set_position(end.get_ref().len() as u64);
         compressor.compress_to_buffer(frame, &mut end).map_err(|error| failed(&error))?;
     }
     Ok(packed.into())
+}
+
+/// Searching values that are compressed or encrypted already would take a quarter of the sender's time.
+fn level_for(frame: &[u8], compressor: &mut zstd::bulk::Compressor<'_>) -> std::io::Result<i32> {
+    if frame.len() < OWN_FRAME_BYTES {
+        return Ok(ZSTD_LEVEL);
+    }
+    compressor.set_compression_level(ZSTD_LEVEL)?;
+    let sample = compressor.compress(&frame[frame.len() / 2..][..SAMPLE_BYTES])?;
+    Ok(if sample.len() > SAMPLE_BYTES - SAMPLE_BYTES / 20 { STORING_LEVEL } else { ZSTD_LEVEL })
 }
 
 /// Checked, but not yet decompressed.

@@ -1,7 +1,7 @@
 //! Creates, changes and deletes a partitioned topic. The parent records the intent first, so whoever meets a
 //! change that was cut short can finish it.
 
-use esker_types::{ConfigChange, Error, ErrorCode, Result, TopicId, TopicName};
+use esker_types::{ConfigChange, Error, ErrorCode, Result, TopicId, TopicName, unless_missing};
 
 use super::{Family, for_each};
 use crate::shard::missing;
@@ -15,10 +15,6 @@ fn partition_names(name: &TopicName, count: u32) -> Result<Vec<TopicName>> {
 
 fn intended(head: &TopicHead) -> u32 {
     head.config.partitions.unwrap_or(0)
-}
-
-fn unless_missing(outcome: Result<()>) -> Result<()> {
-    outcome.or_else(|error| if error.code == ErrorCode::NotFound { Ok(()) } else { Err(error) })
 }
 
 impl Broker {
@@ -126,6 +122,6 @@ impl Broker {
     }
 
     async fn delete_member(&self, parent: TopicId, name: TopicName) -> Result<()> {
-        unless_missing(self.router.call(self.router.slot(&name), calls::DeleteMember { name, parent }).await)
+        unless_missing(self.router.call(self.router.slot(&name), calls::DeleteMember { name, parent }).await).map(drop)
     }
 }

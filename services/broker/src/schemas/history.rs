@@ -5,7 +5,7 @@ use std::sync::Arc;
 use esker_cold::Columns;
 use esker_schema::{Succession, inherit_keys};
 use esker_types::shape::ShapeVersion;
-use esker_types::{ErrorCode, Result, TopicId, TopicName, limits};
+use esker_types::{Result, TopicId, TopicName, limits, unless_missing};
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -52,10 +52,7 @@ impl Context {
     /// Empty if the topic, or its parent, is gone.
     pub(crate) async fn history(&self, router: &Router, name: &TopicName) -> Result<History> {
         for _ in 0..ATTEMPTS {
-            let found = match router.registry(name).await {
-                Err(error) if error.code == ErrorCode::NotFound => return Ok(History::default()),
-                found => found?,
-            };
+            let Some(found) = unless_missing(router.registry(name).await)? else { return Ok(History::default()) };
             if let Some(history) = self.history_in(router, &found).await? {
                 return Ok(history);
             }

@@ -10,12 +10,13 @@ use esker_types::{Error, Result, Slot, Timestamp, TopicId, limits};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::entry::{Header, Place, RunHeader};
+use super::entry::{Bodies, Header, Place, RunHeader};
 use super::memory::ShardMemory;
 use super::{Shard, moving};
 use crate::context::Context;
 use crate::state::layers::{LoadTicket, View};
 use crate::state::row::{Change, Key, Row};
+use crate::state::transaction_rows::Staged;
 
 /// While the log has settled nothing for this long, new writes are refused instead of piling up behind it.
 const STALL: Duration = Duration::from_secs(5);
@@ -23,7 +24,7 @@ const STALL: Duration = Duration::from_secs(5);
 /// One request's changes, logged all or nothing.
 pub(super) struct Operation {
     pub header: Header,
-    pub bodies: Vec<Bytes>,
+    pub bodies: Bodies,
     pub deleted_topic: Option<TopicId>,
     pub sequenced_at: Instant,
     pub settled: oneshot::Sender<Result<()>>,
@@ -62,7 +63,7 @@ impl ShardMemory {
 pub(super) struct Draft<'a> {
     memory: &'a mut ShardMemory,
     header: Header,
-    bodies: Vec<Bytes>,
+    bodies: Bodies,
     pub deleted_topic: Option<TopicId>,
 }
 
@@ -104,7 +105,13 @@ impl Draft<'_> {
 
     pub(super) fn add_run(&mut self, run: RunHeader, body: Bytes) {
         self.header.runs.push(run);
-        self.bodies.push(body);
+        self.bodies.runs.push(body);
+    }
+
+    /// The row can be read only once it is acknowledged.
+    pub(super) fn put_staged(&mut self, key: &Key<Staged>, row: Staged) {
+        self.change(Change { value: Some(Bytes::new()), ..key.delete() });
+        self.bodies.staged.push(row);
     }
 
     /// For runs that together are the records of this staged row: the log need not have them a second time.
@@ -176,9 +183,9 @@ impl Shard {
     pub(super) async fn sequence<T>(&self, mut logic: impl FnMut(&mut Draft<'_>) -> Step<T>) -> Result<Sequenced<T>> {
         let sequenced = self.inspect(|memory| {
             self.admit(memory)?;
-            let mut draft = Draft { memory, header: Header::default(), bodies: Vec::new(), deleted_topic: None };
+            let mut draft = Draft { memory, header: Header::default(), bodies: Bodies::default(), deleted_topic: None };
             let (answer, header, bodies, deleted_topic) = match logic(&mut draft) {
-                Err(Interruption::Refused(error)) => (Err(error), Header::default(), Vec::new(), None),
+                Err(Interruption::Refused(error)) => (Err(error), Header::default(), Bodies::default(), None),
                 answer => (Ok(answer?), draft.header, draft.bodies, draft.deleted_topic),
             };
             header.changes.iter().for_each(|change| memory.layers.sequence(change));

@@ -16,7 +16,8 @@ use postcard::experimental::serialized_size;
 use serde::{Deserialize, Serialize};
 
 use crate::state::key_filter::KeyFilter;
-use crate::state::row::Change;
+use crate::state::row::{Change, Row};
+use crate::state::transaction_rows::Staged;
 
 const FORMAT_VERSION: u8 = 1;
 const PREFIX_BYTES: usize = 9;
@@ -61,27 +62,67 @@ pub(crate) enum Decoded {
     Needs(u32),
 }
 
-/// `bodies` has one for each run.
-pub(crate) fn encode(mut header: Header, mut bodies: Vec<Bytes>) -> Result<(Bytes, Option<Appendix>, Contents)> {
+/// The records that go with a header. They are copied once, into the entry.
+#[derive(Default)]
+pub(crate) struct Bodies {
+    /// One for each run.
+    pub runs: Vec<Bytes>,
+    /// One for each change whose value is empty, which no row's is.
+    pub staged: Vec<Staged>,
+}
+
+impl Bodies {
+    pub(crate) fn byte_len(&self) -> usize {
+        let staged = self.staged.iter().map(|row| serialized_size(row).unwrap_or(0));
+        self.runs.iter().map(Bytes::len).chain(staged).sum()
+    }
+}
+
+pub(crate) fn encode(mut header: Header, mut bodies: Bodies) -> Result<(Bytes, Option<Appendix>, Contents)> {
     let appendix = header.runs.iter().filter_map(|run| Some(run.staged_at?.segment)).max().map(|newest| {
         header.runs.iter_mut().for_each(|run| _ = run.staged_at.take_if(|place| place.segment != newest));
         let mut runs = header.runs.iter();
         let is_staged = |_: &mut Bytes| runs.next().is_some_and(|run| run.staged_at.is_some());
-        Appendix { unless_in: newest, parts: bodies.extract_if(.., is_staged).collect() }
+        Appendix { unless_in: newest, parts: bodies.runs.extract_if(.., is_staged).collect() }
     });
-    let failed = |error: postcard::Error| Error::internal(error.to_string());
-    // A transaction's records are in the header, so it is written in place.
-    let length = serialized_size(&header).map_err(failed)?;
-    let bodies_start = PREFIX_BYTES + length;
-    let mut entry = Vec::with_capacity(bodies_start + bodies.iter().map(Bytes::len).sum::<usize>());
-    entry.push(FORMAT_VERSION);
-    entry.extend((length as u32).to_le_bytes());
-    entry.extend([0; 4]);
-    let mut entry = postcard::to_io(&header, entry).map_err(failed)?;
-    let checksum = crc32fast::hash(&entry[PREFIX_BYTES..]);
-    entry[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
-    bodies.iter().for_each(|body| entry.extend_from_slice(body));
-    Ok((entry.into(), appendix, Contents { header, bodies_start: bodies_start as u32 }))
+    let (mut entry, filled) = write_header(&header, &bodies).map_err(|error| Error::internal(error.to_string()))?;
+    let (bodies_start, checksum) = (entry.len() as u32, crc32fast::hash(&entry[PREFIX_BYTES..]));
+    entry[1..5].copy_from_slice(&(bodies_start - PREFIX_BYTES as u32).to_le_bytes());
+    entry[5..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
+    bodies.runs.iter().for_each(|body| entry.extend_from_slice(body));
+    let entry = Bytes::from(entry);
+    for (index, place) in filled {
+        // A small slice would keep far more alive than its row is charged for.
+        let is_large = place.len() >= entry.len() / 4;
+        header.changes[index].value =
+            Some(if is_large { entry.slice(place) } else { Bytes::copy_from_slice(&entry[place]) });
+    }
+    Ok((entry, appendix, Contents { header, bodies_start }))
+}
+
+/// The index of a change, and where the entry has its value.
+type Filled = (usize, Range<usize>);
+
+/// The bytes that postcard would make of the header if its staged rows had their values, after room for the prefix.
+fn write_header(header: &Header, bodies: &Bodies) -> postcard::Result<(Vec<u8>, Vec<Filled>)> {
+    const VALUE_FRAMING: usize = 6;
+    let bytes = PREFIX_BYTES + serialized_size(header)? + bodies.byte_len() + VALUE_FRAMING * bodies.staged.len();
+    let (mut entry, mut filled, mut staged) = (Vec::with_capacity(bytes), Vec::new(), bodies.staged.iter());
+    entry.resize(PREFIX_BYTES, FORMAT_VERSION);
+    postcard::to_io(&header.changes.len(), &mut entry)?;
+    for (index, change) in header.changes.iter().enumerate() {
+        if change.value.as_ref().is_some_and(Bytes::is_empty)
+            && let Some(row) = staged.next()
+        {
+            let length = 1 + serialized_size(row)?;
+            postcard::to_io(&(&change.key, Some((length, Staged::VERSION, row))), &mut entry)?;
+            filled.push((index, entry.len() - length..entry.len()));
+            postcard::to_io(&change.expires, &mut entry)?;
+        } else {
+            postcard::to_io(change, &mut entry)?;
+        }
+    }
+    postcard::to_io(&header.runs, entry).map(|entry| (entry, filled))
 }
 
 /// Reads the header from the first bytes of an entry.

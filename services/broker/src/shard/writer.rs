@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
 use super::draft::Operation;
-use super::entry::{self, Contents, Header};
+use super::entry::{self, Bodies, Contents, Header};
 use super::log_driver::LogDriver;
 use super::memory::ShardMemory;
 use super::{Shard, moving};
@@ -23,6 +23,9 @@ const LOG_REFUSAL_EVERY: Duration = Duration::from_secs(5);
 /// A slow shard has entries in every journal file, and no file goes until its segment does. So on a bookie that
 /// busier shards are filling, its segments are sealed at this age.
 const CROWDED_AGE: Duration = Duration::from_secs(1);
+/// Staged rows mostly go with their commit, and one that comes after a seal journals them a second time. So they seal no
+/// segment that is younger than this, while there is memory.
+const STAGED_AGE: Duration = Duration::from_secs(1);
 
 struct InFlight {
     payload: Bytes,
@@ -67,12 +70,13 @@ impl<'a> Writer<'a> {
             if operations.is_empty() {
                 break;
             }
-            let (mut header, mut bodies) = (Header::default(), Vec::new());
+            let (mut header, mut bodies) = (Header::default(), Bodies::default());
             let (mut deleted_topics, mut waiting) = (Vec::new(), Vec::new());
             for operation in operations {
                 header.changes.extend(operation.header.changes);
                 header.runs.extend(operation.header.runs);
-                bodies.extend(operation.bodies);
+                bodies.runs.extend(operation.bodies.runs);
+                bodies.staged.extend(operation.bodies.staged);
                 deleted_topics.extend(operation.deleted_topic);
                 waiting.push((operation.sequenced_at, operation.settled));
             }
@@ -111,8 +115,11 @@ impl<'a> Writer<'a> {
         let layers = memory.layers.hot();
         let layer = layers.back().filter(|layer| layer.segment == open)?;
         let context = &self.shard.context;
-        if layer.memory > context.per_shard(context.settings.hot_state_memory()) / 4 {
-            return Some(Instant::now());
+        let share = context.settings.hot_state_memory();
+        if layer.memory > context.per_shard(share) / 4 {
+            let has_room = context.metrics.hot_state_bytes.get() < share as i64 * 3 / 4;
+            let waits = has_room && !memory.staged_ends.is_empty();
+            return Some(memory.newest_since + if waits { STAGED_AGE } else { Duration::ZERO });
         }
         let due = if self.driver.writes_to_crowded_bookie() {
             memory.seal_at.min(memory.newest_since + CROWDED_AGE)
@@ -191,7 +198,7 @@ fn refuse_queued(memory: &mut ShardMemory, error: &Error) {
 fn take_entry(queue: &mut VecDeque<Operation>) -> Vec<Operation> {
     let size = |operation: &Operation| {
         let changes = operation.header.changes.iter().map(|change| change.memory());
-        changes.chain(operation.bodies.iter().map(Bytes::len)).sum::<usize>()
+        changes.sum::<usize>() + operation.bodies.byte_len()
     };
     let (mut taken, mut bytes) = (Vec::new(), 0);
     while let Some(operation) = queue.pop_front_if(|next| taken.is_empty() || bytes + size(next) <= ENTRY_BYTES) {

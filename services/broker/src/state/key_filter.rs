@@ -34,7 +34,7 @@ pub(crate) struct KeyFilter(Box<[u8]>);
 impl KeyFilter {
     pub(crate) fn of(batch: &Batch) -> Self {
         let mut bytes = Vec::new();
-        for key in batch.iter().filter_map(|stored| stored.record.key) {
+        for key in batch.keys() {
             if bytes.is_empty() {
                 bytes = vec![0; (BITS_PER_KEY * batch.len()).max(LEAST_BITS).div_ceil(8)];
             }

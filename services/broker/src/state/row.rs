@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use esker_types::{Error, Result, Timestamp};
+use postcard::experimental::serialized_size;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -65,8 +66,12 @@ impl<R: Row> Key<R> {
     }
 
     pub(crate) fn put(&self, row: &R) -> Result<Change> {
-        let value = postcard::to_extend(row, vec![R::VERSION]).map_err(|error| Error::internal(error.to_string()))?;
-        Ok(Change { key: self.bytes.clone(), value: Some(value.into_boxed_slice().into()), expires: None })
+        let failed = |error: postcard::Error| Error::internal(error.to_string());
+        // Exactly, since a row may hold a request's records.
+        let mut value = Vec::with_capacity(1 + serialized_size(row).map_err(failed)?);
+        value.push(R::VERSION);
+        let value = postcard::to_io(row, value).map_err(failed)?;
+        Ok(Change { key: self.bytes.clone(), value: Some(value.into()), expires: None })
     }
 
     pub(crate) fn delete(&self) -> Change {

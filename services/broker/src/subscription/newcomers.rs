@@ -5,7 +5,7 @@
 
 use esker_subscription::whole_match;
 use esker_types::subscription::{Scope, Selection, SubscriptionRef};
-use esker_types::{Error, ErrorCode, Result, TopicName, limits};
+use esker_types::{Error, ErrorCode, Result, TopicName, limits, unless_missing};
 
 use super::Subscription;
 use crate::Broker;
@@ -30,10 +30,7 @@ impl Broker {
         let present = self.all_subscriptions(&Scope::Topic(name.clone())).await?;
         for subscription in covering.into_iter().map(|of| self.subscription(of)) {
             if !present.contains(&subscription.member.on(name)) && subscription.covers(name, parent.as_ref()).await? {
-                match subscription.present_places().await {
-                    Err(error) if error.code != ErrorCode::NotFound => return Err(error),
-                    _ => {}
-                }
+                unless_missing(subscription.present_places().await)?;
             }
         }
         Ok(())

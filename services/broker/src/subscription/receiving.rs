@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_stream::stream;
 use esker_subscription::Visitor;
 use esker_types::subscription::{ConsumerName, Delivered, Issuer, Receive, SubscriptionType};
-use esker_types::{ErrorCode, Result};
+use esker_types::{ErrorCode, Result, unless_missing};
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
 use rand::seq::SliceRandom;
@@ -244,17 +244,11 @@ impl Subscription {
     pub(super) async fn claim(&self, places: &Places, visitor: &Visitor) -> Result<()> {
         let is_exclusive = places.home.as_ref().is_some_and(|home| home.config.kind == SubscriptionType::Exclusive);
         let Some(first) = places.all.first().filter(|_| is_exclusive) else { return Ok(()) };
-        match self.look(first, visitor, 0, Duration::ZERO).await {
-            Err(error) if error.code != ErrorCode::NotFound => Err(error),
-            _ => Ok(()),
-        }
+        unless_missing(self.look(first, visitor, 0, Duration::ZERO).await).map(drop)
     }
 
     pub(super) async fn give_back(&self, place: &Place, ticket: u64) -> Result<()> {
-        match self.call(place, calls::GiveBack { name: place.name.clone(), member: self.member.clone(), ticket }).await
-        {
-            Err(error) if error.code != ErrorCode::NotFound => Err(error),
-            _ => Ok(()),
-        }
+        let call = calls::GiveBack { name: place.name.clone(), member: self.member.clone(), ticket };
+        unless_missing(self.call(place, call).await).map(drop)
     }
 }

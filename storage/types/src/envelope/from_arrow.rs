@@ -40,7 +40,7 @@ impl<'a> Supplied<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn record<'b>(&'b self, row: usize, headers: &'b mut HeaderList) -> Result<Record<'b>> {
         self.headers.read(row, headers)?;
         Ok(Record {

@@ -1,6 +1,6 @@
 use esker_types::{
     Batch, BatchBuilder, ErrorCode, HeaderList, Offset, Origin, Producer, Record, Sequence, StoredRecord, Timestamp,
-    limits,
+    limits, varint,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -84,6 +84,27 @@ proptest! {
         let batch = builder.finish().stamped(Offset(10), Timestamp(0), Some(producer)).within(Offset(10 + cut)..Offset::MAX);
         prop_assert_eq!(batch.len(), count.saturating_sub(cut as usize));
         prop_assert!(batch.iter().all(|stored| stored.record.sequence.unwrap().number == stored.offset.0 + 40));
+    }
+
+    #[test]
+    fn a_number_of_any_length_comes_back_and_a_cut_one_does_not(bits in any::<u64>(), shift in 0..64u32) {
+        let (number, mut bytes) = (bits >> shift, Vec::new());
+        varint::put(&mut bytes, number);
+        prop_assert_eq!(varint::take(&mut &bytes[..bytes.len() - 1]), None);
+        bytes.push(0xff);
+        let mut rest = &bytes[..];
+        prop_assert_eq!((varint::take(&mut rest), rest), (Some(number), &[0xff][..]));
+    }
+
+    #[test]
+    fn a_batch_finds_its_keys_whether_it_was_built_or_decoded(keys in vec(any::<Option<[u8; 1]>>(), 0..4)) {
+        let mut builder = BatchBuilder::default();
+        keys.iter().for_each(|key| builder.push_copy(&Record { key: key.as_ref().map(|key| &key[..]), ..Record::default() }));
+        let built = builder.finish();
+        let decoded = Batch::decode(built.body().clone(), Offset(0), Timestamp(0), None).unwrap();
+        for batch in [built, decoded] {
+            prop_assert!(batch.keys().eq(keys.iter().flatten()));
+        }
     }
 
     #[test]

@@ -100,7 +100,7 @@ pub(super) fn known_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Resu
 impl SubscriptionBody {
     /// Bare topic names are in `namespace`.
     pub fn into_change(self, mode: ChangeMode, namespace: &Namespace) -> Result<SubscriptionChange> {
-        let topic = |name: String| if name.contains('/') { name.parse() } else { namespace.topic(&name) };
+        let topic = |name: String| namespace.resolve(&name);
         let selection = match (self.topics, self.pattern) {
             (Some(_), Some(_)) => return Err(Error::invalid("give topics or pattern, not both")),
             (Some(names), None) => Some(Selection::Topics(names.into_iter().map(topic).collect::<Result<_>>()?)),

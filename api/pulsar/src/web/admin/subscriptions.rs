@@ -7,7 +7,7 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use esker_broker::{Broker, Subscription};
 use esker_types::subscription::{ChangeMode, Scope, Skip, SubscriptionChange};
-use esker_types::{Error, ErrorCode, Offset, Position, Result, Timestamp, TopicName, limits};
+use esker_types::{Error, Offset, Position, Result, Timestamp, TopicName, limits, unless_missing};
 use serde::Deserialize;
 
 use super::holders;
@@ -68,10 +68,7 @@ async fn find(broker: &Broker, topic: &TopicName, name: &str) -> Result<Vec<(Top
     let mut found = Vec::new();
     for holder in holders(broker, topic).await? {
         let subscription = broker.subscription(names::subscription(&holder, name)?);
-        match subscription.describe().await {
-            Err(error) if error.code == ErrorCode::NotFound => {}
-            described => found.push(described.map(|_| (holder, subscription))?),
-        }
+        found.extend(unless_missing(subscription.describe().await)?.map(|_| (holder, subscription)));
     }
     if found.is_empty() {
         return Err(Error::not_found(format!("there is no {}", names::subscription(topic, name)?)));

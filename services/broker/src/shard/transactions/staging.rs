@@ -98,8 +98,6 @@ impl Shard {
         let retry = retry.map(|(token, fingerprint)| (party.answer(token), fingerprint));
         let (count, bytes) = (append.batch.len() as u64, append.batch.byte_len() as u64);
         let numbered = |batch: Batch| batch.stamped(Offset(0), Timestamp(0), append.producer.clone());
-        // Copied here, and not under the lock.
-        let plain = party.staged(0).put(&Staged::Here(numbered(append.batch.clone())))?.value;
         self.sequence_append(name, |draft, measured| {
             let found = draft.open_part(&party, enlistment)?;
             if let Some((key, fingerprint)) = retry.as_ref().filter(|_| found.is_some())
@@ -128,10 +126,10 @@ impl Shard {
             let key_versions = if key_versions {
                 let (stamped, versions) =
                     draft.count_versions(&head, &append.batch, Counting::Holding(party.transaction))?;
-                draft.change(row.put(&Staged::Holding(numbered(stamped)))?);
+                draft.put_staged(&row, Staged::Holding(numbered(stamped)));
                 versions
             } else {
-                draft.change(Change { value: plain.clone(), ..row.delete() });
+                draft.put_staged(&row, Staged::Here(numbered(append.batch.clone())));
                 Vec::new()
             };
             draft.change(party.part().put(&Part::Open(part))?);

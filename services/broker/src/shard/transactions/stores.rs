@@ -36,7 +36,6 @@ impl Shard {
     ) -> Result<()> {
         let (key, id) = (self.store(name).head(), enlistment.transaction);
         let party = self.party(id, Participant::Store(name.clone()));
-        let staged = party.staged(0).put(&Staged::Here(changes.clone()))?;
         self.decide(|draft| {
             if draft.get(&key)?.is_none_or(|head| head.holder != holder) {
                 return Err(Error::new(ErrorCode::TransactionConflict, "another worker has taken the job over").into());
@@ -46,7 +45,7 @@ impl Shard {
                 let part = draft.or_new_part(None, &party, enlistment, no_topic)?;
                 draft.change(party.part().put(&Part::Open(part))?);
                 draft.change(key.put(&StoreHead { holder, latest: Some(id) })?);
-                draft.change(staged.clone());
+                draft.put_staged(&party.staged(0), Staged::Here(changes.clone()));
             }
             Ok(())
         })
