@@ -53,10 +53,10 @@ class Cluster:
     def etcdctl(self, *words):
         return subprocess.run(self.etcd_command(*words), check=False, **QUIET).returncode == 0
 
-    def start(self, name, *more, port=0):
+    def start(self, name, *more, port=0, internal_port=0):
         flags = ["--metadata", f"etcd://127.0.0.1:{self.etcd_port}", "--bucket", "s3://esker/tls", "--shards", "3"]
         flags += ["--etcd-ca", self.authority.file, *pair("--etcd", self.etcd_client)]
-        flags += ["--etcd-credentials-file", self.credentials, "--internal-listen", "127.0.0.1:0"]
+        flags += ["--etcd-credentials-file", self.credentials, "--internal-listen", f"127.0.0.1:{internal_port}"]
         flags += ["--internal-tls-ca", self.authority.file, *pair("--internal-tls", self.authority.issue(name))]
         flags += ["--auth-secret-file", self.directory / "secret"]
         log = self.stack.enter_context((self.directory / f"{name}.log").open("a"))

@@ -26,6 +26,8 @@ class Site(Cluster):
     def __init__(self, directory, authority, stack):
         super().__init__(directory, authority, stack)
         self.ports = {name: free_port() for name in [*BROKERS, *BOOKIES]}
+        # A wiped bookie is forgotten once another has its address.
+        self.internal_ports = {name: free_port() for name in self.ports}
         self.kafka_ports, self.nodes = {name: free_port() for name in BROKERS}, {}
         self.secured = [
             *map(str, pair("--tls", authority.issue("clients"))),
@@ -45,7 +47,8 @@ class Site(Cluster):
         for name in names:
             flags = ["--roles", name[:-2], "--zone", name[-1], *self.secured[:4], *HURRIED, "--memory", "128MiB"]
             flags += ["--kafka-listen", f"127.0.0.1:{self.kafka_ports[name]}"] if name in BROKERS else []
-            self.nodes[name] = self.start(name, *flags, "--cache-size", "16MiB", port=self.ports[name])
+            ports = {"port": self.ports[name], "internal_port": self.internal_ports[name]}
+            self.nodes[name] = self.start(name, *flags, "--cache-size", "16MiB", **ports)
         for name in names:
             assert next_url(self.nodes[name]).startswith("https")
 
