@@ -59,7 +59,8 @@ def check_history(caller, shop):
     assert caller.sql("select id from acme.shop.big order by id") == [[it[0]] for it in orders if it[3] > 50]
     parcels = caller.sql("select _key, version, id from acme.shop.parcels order by _key, _offset")
     assert parcels == sorted(parcels), "a customer's parcels are out of order"
-    letters = caller.sql('select id from acme.shop."orders-packing-DLQ"')
+    # The erasure may leave no record to infer a column from.
+    letters = caller.sql("""select cast(_value ->> 'id' as bigint) from acme.shop."orders-packing-DLQ" """)
     assert sorted([it[-1] for it in parcels + letters]) == [it[0] for it in orders], "an order is not handled once"
     assert {it[0] for it in orders if is_poison({"total": it[3]})} <= {it[0] for it in letters}
     return len(orders), len(letters)
