@@ -64,6 +64,18 @@ def test_no_reader_sees_what_is_open_or_aborted(esker):
         assert esker.refusal("POST", f"/v1/transactions/{path}")["code"] == "transaction_ended"
 
 
+def test_a_commit_may_begin_the_next(esker):
+    commit = f"/v1/transactions/{staged(esker, 'first')}/commit"
+    assert "timeout" in esker.refusal("POST", commit, {"next": {"timeout": "2h"}})["message"]
+    answer = esker.do("POST", commit, {"next": {}})
+    following = answer.pop("next")
+    assert answer == esker.do("POST", commit) and following["state"] == "open"
+    esker.do("POST", f"{OUT}/records?transaction={following['id']}", {"records": [{"value": "second"}]})
+    assert esker.values(OUT) == [{"v": "first"}]
+    esker.do("POST", f"/v1/transactions/{following['id']}/commit")
+    assert esker.values(OUT) == [{"v": "first"}, "second"]
+
+
 def test_an_abandoned_one_times_out(esker):
     transaction = staged(esker, "late", timeout="2s")
     until(lambda: esker.do("GET", f"/v1/transactions/{transaction}")["state"] == "timed_out")

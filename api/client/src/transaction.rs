@@ -8,7 +8,7 @@ use esker_types::{Appended, Batch, Error, ErrorCode, Result, TopicName};
 use reqwest::Method;
 
 use crate::transport::Effect;
-use crate::wire::{BeginRequest, CommittedRecords, DurationField, TransactionDescription};
+use crate::wire::{BeginRequest, CommitAnswer, CommitRequest, CommittedRecords, DurationField, TransactionDescription};
 use crate::{AckId, AppendOptions, Client, Consumer, encode_arrow};
 
 /// Appends and acknowledgements that take effect together. Clones are the same transaction.
@@ -30,8 +30,10 @@ impl Client {
     /// `timeout` is a minute unless it is given.
     pub async fn begin(&self, timeout: Option<Duration>) -> Result<Transaction> {
         let body = BeginRequest { timeout: timeout.map(DurationField) };
-        let begun: TransactionDescription =
-            self.call(Effect::None, Method::POST, "/v1/transactions", |request| request.json(&body)).await?;
+        self.open(&self.call(Effect::None, Method::POST, "/v1/transactions", |request| request.json(&body)).await?)
+    }
+
+    fn open(&self, begun: &TransactionDescription) -> Result<Transaction> {
         let id = begun.id.parse().map_err(|error| self.unintelligible(error))?;
         Ok(Transaction(Arc::new(Open { client: self.clone(), id, appends: 0.into(), unfinished: 0.into() })))
     }
@@ -65,21 +67,34 @@ impl Transaction {
 
     /// Returns once all of it can be read, and gives where its records went. After `outcome_unknown`, call it again.
     pub async fn commit(&self) -> Result<Vec<CommittedRecords>> {
+        Ok(self.commit_with(CommitRequest::default()).await?.committed.appended)
+    }
+
+    /// As [`Self::commit`] and then [`Client::begin`], in one request. The commit stands even if the second part is an
+    /// error.
+    pub async fn commit_and_begin(&self, timeout: Option<Duration>) -> Result<(Vec<CommittedRecords>, Result<Self>)> {
+        let next = Some(BeginRequest { timeout: timeout.map(DurationField) });
+        let CommitAnswer { committed, next } = self.commit_with(CommitRequest { next }).await?;
+        let next = match next {
+            Some(begun) => self.0.client.open(&begun),
+            None => self.0.client.begin(timeout).await,
+        };
+        Ok((committed.appended, next))
+    }
+
+    async fn commit_with(&self, body: CommitRequest) -> Result<CommitAnswer> {
         if self.0.unfinished.load(Ordering::SeqCst) > 0 {
             self.abort().await?;
             let message = format!("transaction {} has been aborted, as a request in it did not succeed", self.0.id);
             return Err(Error::new(ErrorCode::TransactionEnded, message).with("state", "aborted".to_owned()));
         }
-        Ok(self.end("commit").await?.appended)
+        let path = format!("/v1/transactions/{}/commit", self.0.id);
+        self.0.client.call(Effect::Idempotent, Method::POST, &path, |request| request.json(&body)).await
     }
 
     pub async fn abort(&self) -> Result<()> {
-        self.end("abort").await.map(drop)
-    }
-
-    async fn end(&self, action: &str) -> Result<TransactionDescription> {
-        let path = format!("/v1/transactions/{}/{action}", self.0.id);
-        self.0.client.call(Effect::Idempotent, Method::POST, &path, |request| request).await
+        let path = format!("/v1/transactions/{}/abort", self.0.id);
+        self.0.client.call::<TransactionDescription>(Effect::Idempotent, Method::POST, &path, |it| it).await.map(drop)
     }
 
     async fn step<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {

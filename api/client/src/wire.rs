@@ -45,7 +45,7 @@ pub use subscription::{
 };
 pub use tenancy::{NamespaceDescription, PolicySettings, TenantDescription, TenantList};
 pub use topic::{EraseAnswer, FileEntry, FileList, TopicDescription, TopicList};
-pub use transaction::{BeginRequest, CommittedRecords, TransactionDescription};
+pub use transaction::{BeginRequest, CommitAnswer, CommitRequest, CommittedRecords, TransactionDescription};
 pub use usage::{TenantUsage, UsageFigures};
 
 /// The media types of requests and answers.

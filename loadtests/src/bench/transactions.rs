@@ -1,11 +1,32 @@
 //! `esker bench transactions`: each request in a transaction of its own, beside plain appends.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
+use esker_client::Client;
+use futures::future::try_join_all;
 
 use super::findings::{Findings, Goal};
 use super::load::{Load, LoadArgs, fresh_server};
+
+/// With `is_chained`, each commit begins its producer's next transaction.
+async fn transact(load: &Load, client: &Client, is_chained: bool) -> Result<()> {
+    let taken = AtomicUsize::new(0);
+    let producer = async |_| {
+        let mut next = None;
+        while let Some(body) = load.bodies.get(taken.fetch_add(1, Ordering::Relaxed)) {
+            let transaction = if let Some(begun) = next.take() { begun } else { client.begin(None).await? };
+            transaction.append_encoded(&load.topic, body.clone()).await?;
+            match is_chained {
+                true => next = Some(transaction.commit_and_begin(None).await?.1?),
+                false => drop(transaction.commit().await?),
+            }
+        }
+        anyhow::Ok(())
+    };
+    try_join_all((0..load.in_flight).map(producer)).await.map(drop)
+}
 
 pub(super) async fn measure(args: &LoadArgs, directory: &Path) -> Result<Findings<LoadArgs>> {
     let mut findings = Findings::new(args.clone());
@@ -13,18 +34,15 @@ pub(super) async fn measure(args: &LoadArgs, directory: &Path) -> Result<Finding
         let load = Load::make(args, records, directory)?;
         for _ in 0..args.rounds {
             let plain = load.plain_rate(fresh_server(directory, &[]).await?).await?;
-            let (server, _own) = fresh_server(directory, &[]).await?;
-            let client = server.client()?;
-            let transact = async |body| {
-                let transaction = client.begin(None).await?;
-                transaction.append_encoded(&load.topic, body).await?;
-                Ok(transaction.commit().await.map(drop)?)
-            };
-            let rate = load.rate_of(load.send(transact)).await?;
-            load.check_stored(&client).await?;
             findings.note(format!("{records}: plain appends, MB/s"), plain, None);
-            findings.note(format!("{records}: transactions, MB/s"), rate, None);
-            findings.note(format!("{records}: transactions, % of plain"), 100.0 * rate / plain, Goal::AtLeast(70.0));
+            for (case, is_chained) in [("chained transactions", true), ("each with its own begin", false)] {
+                let (server, _own) = fresh_server(directory, &[]).await?;
+                let client = server.client()?;
+                let rate = load.rate_of(transact(&load, &client, is_chained)).await?;
+                load.check_stored(&client).await?;
+                findings.note(format!("{records}: {case}, MB/s"), rate, None);
+                findings.note(format!("{records}: {case}, % of plain"), 100.0 * rate / plain, Goal::AtLeast(70.0));
+            }
         }
     }
     Ok(findings)

@@ -28,8 +28,9 @@ use crate::links::Stretch;
 use crate::quotas::Holdings;
 use crate::router::Router;
 use crate::shard::{
-    Admission, Claim, ColdSnapshot, Enlistment, Fetched, HomeChange, HomeStep, Joining, KeyFetched, PartStored,
-    Recognition, Registered, Registration, Report, Resolved, Route, Settlement, Shard, Take, Taken, Verdict,
+    Admission, Beginning, Claim, ColdSnapshot, Enlistment, Fetched, HomeChange, HomeStep, Joining, KeyFetched,
+    PartStored, Recognition, Registered, Registration, Report, Resolved, Route, Settlement, Shard, Take, Taken,
+    Verdict,
 };
 use crate::state::note_rows::NoteRow;
 use crate::state::partition_rows::{Membership, Revision};
@@ -120,8 +121,7 @@ shard_calls! {
     126 REPEATABLE Unpark { name: TopicName, reader: u128 } -> Option<Offset> = |shard| shard.unpark(name, *reader);
 
     // Transactions. One that is begun twice times out.
-    140 REPEATABLE Begin { slot: Slot, owner: Option<String>, timeout: Duration } -> TransactionInfo
-        = |shard| shard.begin(*slot, owner.as_deref(), *timeout);
+    140 REPEATABLE Begin { slot: Slot, beginning: Beginning } -> TransactionInfo = |shard| shard.begin(*slot, beginning);
     141 REPEATABLE Join { id: TransactionId, caller: Option<String>, joining: Joining } -> (Enlistment, Option<u32>)
         = |shard| shard.join(*id, caller.as_deref(), joining);
     142 REPEATABLE Conclude { id: TransactionId, caller: Option<String>, verdict: Option<Verdict> } -> TransactionInfo
@@ -130,6 +130,9 @@ shard_calls! {
         = |shard| shard.end_part(*id, participant, *commits);
     144 REPEATABLE ClaimRecords { name: TopicName, member: Member, enlistment: Enlistment, claim: Claim } -> ()
         = |shard| shard.claim(name, member, *enlistment, claim);
+    145 REPEATABLE Commit { id: TransactionId, caller: Option<String>, next: Option<Beginning> }
+        -> (TransactionInfo, Option<TransactionInfo>)
+        = |shard| shard.commit_transaction(*id, caller.as_deref(), next.as_ref());
 
     // Stores.
     170 REPEATABLE SeizeStore { name: TopicName, holder: u64 } -> Option<TransactionId>

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use crate::calls::ShardCall;
 use crate::context::Context;
 use crate::roster::Roster;
-use crate::shard::{Enlistment, PreparedAppend, Shard, is_moving, is_unvalidated, moving};
+use crate::shard::{Entrance, PreparedAppend, Shard, is_moving, is_unvalidated, moving};
 use crate::{Append, PendingAppend};
 
 /// How often to ask again an owner that is still opening the shard; a change of owner is noticed at once.
@@ -45,7 +45,7 @@ impl<C: ShardCall> Method for Forwarded<C> {
 
 /// Accepted once it has its place in the topic, and answered once it is durable.
 #[derive(Serialize, Deserialize)]
-struct ForwardedAppend(TopicName, Append, Option<Enlistment>);
+struct ForwardedAppend(TopicName, Append, Option<Entrance>);
 
 impl Method for ForwardedAppend {
     const ID: u16 = 11;
@@ -87,6 +87,11 @@ impl Router {
 
     pub(crate) fn slots_of(&self, namespace: &Namespace) -> Range<Slot> {
         self.roster.borrow().view.slots_of(namespace.as_str())
+    }
+
+    pub(crate) fn shares_shard(&self, slot: Slot, topic: &TopicName) -> bool {
+        let other = self.slot(topic);
+        self.routes.borrow().of(slot).is_some_and(|(slots, _)| slots.contains(&other))
     }
 
     /// Asks each shard that has any of `slots`. A reply also gives the slot after the shard's last.
@@ -138,11 +143,13 @@ impl Router {
         &self,
         name: &TopicName,
         append: Append,
-        enlistment: Option<Enlistment>,
+        entrance: Option<Entrance>,
     ) -> Result<PendingAppend> {
-        let forwarded = &ForwardedAppend(name.clone(), append, enlistment);
+        let forwarded = &ForwardedAppend(name.clone(), append, entrance);
         let attempt = |peer: Option<Arc<Peer>>| async move {
-            let Some(peer) = peer else { return self.submit_here(name, forwarded.1.clone(), enlistment).await };
+            let Some(peer) = peer else {
+                return self.submit_here(name, forwarded.1.clone(), forwarded.2.as_ref()).await;
+            };
             let mut call = peer.call(forwarded);
             let accepted = call.accepted().await;
             let outcome = call.reply().map(|reply| reply.map_err(|error| unanswered(error, false))?);
@@ -155,11 +162,11 @@ impl Router {
         &self,
         name: &TopicName,
         append: Append,
-        enlistment: Option<Enlistment>,
+        entrance: Option<&Entrance>,
     ) -> Result<PendingAppend> {
         let shard = self.local(self.slot(name)).await?;
-        if let Some(enlistment) = enlistment {
-            return Ok(Box::pin(shard.stage(self, name, append, enlistment)).await?.durable().boxed());
+        if let Some(entrance) = entrance {
+            return Ok(Box::pin(shard.stage(self, name, append, entrance)).await?.durable().boxed());
         }
         let mut prepared = PreparedAppend::new(append)?;
         loop {
@@ -219,10 +226,10 @@ impl Router {
     /// A forwarded request is never forwarded again: its sender waits for the new owner instead.
     pub(crate) fn serve_appends(&self, service: &mut Service) {
         let router = self.clone();
-        service.handle(move |ForwardedAppend(name, append, enlistment), acceptance| {
+        service.handle(move |ForwardedAppend(name, append, entrance), acceptance| {
             let router = router.clone();
             async move {
-                let pending = router.submit_here(&name, append, enlistment).await?;
+                let pending = router.submit_here(&name, append, entrance.as_ref()).await?;
                 acceptance.accept();
                 pending.await
             }
@@ -239,9 +246,13 @@ impl Router {
 }
 
 impl Routes {
+    fn of(&self, slot: Slot) -> Option<&(Range<Slot>, Destination)> {
+        self.shards.get(self.shards.partition_point(|(slots, _)| slots.end <= slot))
+    }
+
     fn destination(&self, slot: Slot) -> Destination {
-        let route = self.shards.get(self.shards.partition_point(|(slots, _)| slots.end <= slot));
-        route.map_or_else(|| Destination::Nowhere(Error::unavailable("the node is starting")), |(_, to)| to.clone())
+        self.of(slot)
+            .map_or_else(|| Destination::Nowhere(Error::unavailable("the node is starting")), |(_, to)| to.clone())
     }
 }
 

@@ -9,7 +9,9 @@ use futures::FutureExt;
 use futures::future::join_all;
 
 use crate::partitioned::{divide, placed};
-use crate::shard::{Enlistment, Joining, Recognition, Route, Verdict, is_partitioned, no_records, request_token};
+use crate::shard::{
+    Beginning, Enlistment, Entrance, Joining, Recognition, Route, Verdict, is_partitioned, no_records, request_token,
+};
 use crate::state::partition_rows::Span;
 use crate::state::transaction_rows::Participant;
 use crate::{Append, Broker, PendingAppend, calls};
@@ -25,20 +27,54 @@ fn harmless(error: Error) -> Error {
 impl Broker {
     /// It is aborted unless it has been committed within `timeout`. Only its caller's subject can use it.
     pub async fn begin(&self, timeout: Option<Duration>) -> Result<TransactionInfo> {
+        self.begin_beside(None, self.beginning(timeout)?).await
+    }
+
+    fn beginning(&self, timeout: Option<Duration>) -> Result<Beginning> {
         self.require_token()?;
         let timeout = timeout.unwrap_or(limits::TRANSACTION_TIMEOUT);
         if timeout.is_zero() || timeout > limits::TRANSACTION_LIFE {
             let most = format_exact_duration(limits::TRANSACTION_LIFE);
             return Err(Error::invalid(format!("a transaction's timeout must be over 0s, and {most} at most")));
         }
-        let (slot, owner) = (Slot(rand::random_range(0..limits::SLOTS)), self.subject());
-        self.router.call(slot, calls::Begin { slot, owner, timeout }).await.map_err(harmless)
+        Ok(Beginning { owner: self.subject(), timeout })
+    }
+
+    /// An id can name only a slot of the first pool.
+    async fn begin_beside(&self, topic: Option<&TopicName>, beginning: Beginning) -> Result<TransactionInfo> {
+        let slot = topic.map(|topic| self.router.slot(topic)).filter(|slot| slot.0 < limits::SLOTS);
+        let slot = slot.unwrap_or_else(|| Slot(rand::random_range(0..limits::SLOTS)));
+        self.router.call(slot, calls::Begin { slot, beginning }).await.map_err(harmless)
     }
 
     /// Answers once all of it can be read. A repeat gets the same answer.
     pub async fn commit(&self, id: TransactionId) -> Result<TransactionInfo> {
-        let info = self.conclude(id, Some(Verdict::Commit)).await?;
-        if info.state == TransactionState::Committed { Ok(info) } else { Err(info.state.refusal(id)) }
+        Ok(self.commit_before(id, None).await?.0)
+    }
+
+    /// Also begins the next, on the shard of this one's first topic. The commit stands even if that fails.
+    pub async fn commit_and_begin(
+        &self,
+        id: TransactionId,
+        timeout: Option<Duration>,
+    ) -> Result<(TransactionInfo, Result<TransactionInfo>)> {
+        let beginning = self.beginning(timeout)?;
+        let (info, next) = self.commit_before(id, Some(beginning.clone())).await?;
+        let next = match next {
+            Some(next) => Ok(next),
+            None => self.begin_beside(info.appended.first().map(|(topic, _)| topic), beginning).await,
+        };
+        Ok((info, next))
+    }
+
+    async fn commit_before(
+        &self,
+        id: TransactionId,
+        next: Option<Beginning>,
+    ) -> Result<(TransactionInfo, Option<TransactionInfo>)> {
+        let call = calls::Commit { id, caller: self.transaction_caller()?, next };
+        let (info, next) = self.router.call(id.slot(), call).await?;
+        if info.state == TransactionState::Committed { Ok((info, next)) } else { Err(info.state.refusal(id)) }
     }
 
     pub async fn abort(&self, id: TransactionId) -> Result<TransactionInfo> {
@@ -92,9 +128,13 @@ impl Broker {
             return Err(no_records());
         }
         if !self.known_parents.contains(topic) || self.parent(topic).await?.is_none() {
-            let joining = Joining { participants: vec![Participant::Topic(topic.clone())], layout: None };
-            let (enlistment, _) = self.join(id, joining).await?;
-            match self.router.submit(topic, append.clone(), Some(enlistment)).await {
+            let entrance = if self.router.shares_shard(id.slot(), topic) {
+                Entrance::Joining { id, caller: self.transaction_caller()? }
+            } else {
+                let joining = Joining { participants: vec![Participant::Topic(topic.clone())], layout: None };
+                Entrance::Enlisted(self.join(id, joining).await?.0)
+            };
+            match self.router.submit(topic, append.clone(), Some(entrance)).await {
                 Err(error) if is_partitioned(&error) => self.known_parents.insert(topic),
                 pending => return pending,
             }
@@ -125,7 +165,7 @@ impl Broker {
         };
         let stage = |(number, name, batch)| {
             let part = Append { batch, idempotency_key: Clone::clone(&idempotency_key), ..Append::default() };
-            async move { Ok((number, self.router.submit(&name, part, Some(enlistment)).await?.await?)) }
+            async move { Ok((number, self.router.submit(&name, part, Some(Entrance::Enlisted(enlistment))).await?.await?)) }
         };
         let staged = self.all_or_abort(id, join_all(parts.into_iter().map(stage)).await).await?;
         Ok(placed(chosen, staged))

@@ -13,6 +13,23 @@ pub struct BeginRequest {
     pub timeout: Option<DurationField>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommitRequest {
+    /// Begins another once this one is committed, which saves a request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<BeginRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct CommitAnswer {
+    #[serde(flatten)]
+    pub committed: TransactionDescription,
+    /// Absent unless it was asked for and could be begun. A repeated commit begins another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<TransactionDescription>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TransactionDescription {
     pub id: String,

@@ -1,7 +1,7 @@
 //! Beginning and ending transactions. Appends and acks name theirs with a parameter.
 
 use axum::Json;
-use esker_client::wire::{BeginRequest, TransactionDescription};
+use esker_client::wire::{BeginRequest, CommitAnswer, CommitRequest, TransactionDescription};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -44,14 +44,27 @@ pub(super) async fn describe_transaction(
 /// Commit a transaction
 ///
 /// A repeat gets the same answer.
-#[utoipa::path(post, path = "/v1/transactions/{transaction}/commit", tag = "transactions", params(TransactionPath), responses(
-    (status = 200, description = "All of it is durable, and can be read", body = TransactionDescription),
+#[utoipa::path(post, path = "/v1/transactions/{transaction}/commit", tag = "transactions", params(TransactionPath), request_body = Option<CommitRequest>, responses(
+    (status = 200, description = "All of it is durable, and can be read", body = CommitAnswer),
     (status = 404, description = "It is another subject's, or ended over a day ago"),
     (status = 409, description = "It has been aborted, or has timed out"),
     (status = 504, description = "Repeat the request to learn the outcome"),
 ))]
-pub(super) async fn commit(Shared(server): Shared, Names(path): Names<TransactionPath>, _: NoParams) -> Described {
-    Ok(Json(server.broker.commit(path.transaction.parse()?).await?.into()))
+pub(super) async fn commit(
+    Shared(server): Shared,
+    Names(path): Names<TransactionPath>,
+    _: NoParams,
+    Document(request): Document<CommitRequest>,
+) -> Answer<Json<CommitAnswer>> {
+    let id = path.transaction.parse()?;
+    let (committed, next) = match request.next {
+        None => (server.broker.commit(id).await?, None),
+        Some(BeginRequest { timeout }) => {
+            let (committed, next) = server.broker.commit_and_begin(id, timeout.map(|span| span.0)).await?;
+            (committed, next.ok())
+        }
+    };
+    Ok(Json(CommitAnswer { committed: committed.into(), next: next.map(Into::into) }))
 }
 
 /// Abort a transaction

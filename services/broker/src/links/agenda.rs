@@ -72,7 +72,7 @@ impl Agenda {
         !name.is_temporary() && self.groups.get(name.namespace_text()).or(self.groups.get(name.tenant())) == Some(&true)
     }
 
-    fn stir(&self, names: impl IntoIterator<Item = TopicName>) {
+    pub(super) fn stir(&self, names: impl IntoIterator<Item = TopicName>) {
         for name in names.into_iter().filter(|name| self.covers(name)) {
             self.topics.lock().stir(name);
             self.wakeup.notify_one();
@@ -104,7 +104,7 @@ impl Agenda {
     }
 
     async fn run(self: Arc<Self>, shard: Arc<Shard>, broker: Broker) {
-        let sender = Sender { shard: &shard, broker: &broker, link: &self.link, courier: &self.courier };
+        let sender = Sender { shard: &shard, broker: &broker, agenda: &self, link: &self.link, courier: &self.courier };
         let (turns, waiting) = mpsc::unbounded_channel();
         tokio::join!(
             self.list_continually(&shard),

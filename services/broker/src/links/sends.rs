@@ -14,6 +14,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, TryStreamExt};
 use tokio::time::Instant;
 
+use super::agenda::Agenda;
 use super::courier::Courier;
 use super::wire::{Done, Errand, Stretch, by_size, malformed};
 use crate::Broker;
@@ -23,8 +24,10 @@ use crate::state::link_rows::{Home, Outflow};
 use crate::state::partition_rows::TopicKind;
 use crate::state::rows::TopicHead;
 
-/// After this a topic lets others have a turn, and its lag is brought up to date.
-const TURN: Duration = Duration::from_secs(2);
+/// After this a topic lets others have a turn. It first waits for all answers, which leaves the link idle for a round trip.
+const TURN: Duration = Duration::from_secs(10);
+/// Within a turn, how far it has come is stored this often, and its lag brought up to date.
+const NOTE_EVERY: Duration = Duration::from_secs(1);
 /// A stretch grows to this so as not to part records that a protocol sent as one.
 const BUNDLE_BYTES: usize = limits::PULSAR_CHUNKED_BYTES + limits::RECORD_BYTES;
 
@@ -40,6 +43,7 @@ pub(super) struct Behind {
 pub(super) struct Sender<'a> {
     pub shard: &'a Shard,
     pub broker: &'a Broker,
+    pub agenda: &'a Agenda,
     pub link: &'a str,
     pub courier: &'a Courier,
 }
@@ -167,17 +171,20 @@ impl Sender<'_> {
     /// `is_wary` sends only one stretch, since the last turn failed.
     pub(super) async fn send_topic(&self, name: &TopicName, remote: ClusterId, is_wary: bool) -> Result<()> {
         let Some(mut standing) = self.standing(name).await? else { return Ok(()) };
-        let before = standing.outflow.clone();
+        let (before, began) = (standing.outflow.clone(), Instant::now());
         standing.outflow.remote = Some(remote);
         let outcome = self.send_all(name, &mut standing, is_wary).await;
-        let Standing { head, mut outflow, .. } = standing;
         if outcome.as_ref().is_err_and(|error| error.code == ErrorCode::NotFound) {
-            outflow = Outflow::default();
+            standing.outflow = Outflow::default();
         }
-        if outflow != before {
-            self.shard.put_beside(name, head.topic, head.topic.outflow(self.link).put(&outflow)?).await?;
+        if standing.outflow != before || began.elapsed() > NOTE_EVERY {
+            self.store_outflow(name, &standing).await?;
         }
         outcome
+    }
+
+    async fn store_outflow(&self, name: &TopicName, Standing { head, outflow, .. }: &Standing) -> Result<()> {
+        self.shard.put_beside(name, head.topic, head.topic.outflow(self.link).put(outflow)?).await
     }
 
     async fn send_all(&self, name: &TopicName, standing: &mut Standing, is_wary: bool) -> Result<()> {
@@ -239,6 +246,7 @@ impl Sender<'_> {
             if standing.head.config.has_key_versions() { limits::VERSIONED_APPEND_RECORDS } else { usize::MAX };
         let mut reading = Reading { batches, rest: Batch::default(), most_records };
         let (mut unanswered, mut long_read) = (VecDeque::<(Offset, BoxFuture<'static, Result<Done>>)>::new(), None);
+        let mut noted = began;
         while from < end {
             let room = self.courier.room().await;
             let batches = reading.next(self.courier.stretch_bytes).await?;
@@ -256,6 +264,11 @@ impl Sender<'_> {
                 if !standing.hear(sent, answer)? {
                     return Ok(());
                 }
+            }
+            if noted.elapsed() > NOTE_EVERY {
+                self.store_outflow(name, standing).await?;
+                self.agenda.stir([name.clone()]);
+                noted = Instant::now();
             }
             long_read = long_read.or_else(|| self.courier.long_reads.try_acquire().ok());
             if is_wary || long_read.is_none() || began.elapsed() > TURN {

@@ -4,7 +4,7 @@ use esker_broker::{Append, Broker};
 use esker_types::subscription::{Ack, SubscriptionSettings, SubscriptionType};
 use esker_types::transaction::{TransactionId, TransactionState};
 use esker_types::{Appended, ErrorCode, Offset, Result, Role, limits, partition_for};
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use crate::cluster::nodes::{BROKER, Nodes};
@@ -358,5 +358,74 @@ async fn open_transactions_outlast_a_split_and_a_broker() {
     }
     for topic in &topics {
         assert_eq!(nodes.read(second, topic).await.unwrap(), ["0", "2", "4", "6"]);
+    }
+}
+
+#[tokio::test]
+async fn a_chained_transaction_on_one_topic_takes_two_writes_and_outlasts_a_crash() {
+    let mut world = World::new().await;
+    world.append("t", &["plain"]).await;
+    let (broker, first) = (world.broker(), begin(&world.broker()).await);
+    let before = world.metric("esker_append_seconds_count");
+    stage(&broker, first, "t", records(&["first"])).await.unwrap();
+    let (committed, second) = broker.commit_and_begin(first, None).await.unwrap();
+    assert_eq!(world.metric("esker_append_seconds_count") - before, 2);
+    assert_eq!(committed.appended, [(name("t"), Offset(1)..Offset(2))]);
+    drop(broker);
+    world.crash_and_restart().await;
+
+    let (broker, second) = (world.broker(), second.unwrap().id);
+    stage(&broker, second, "t", records(&["second"])).await.unwrap();
+    let (repeated, spare) = broker.commit_and_begin(first, None).await.unwrap();
+    assert!(repeated == committed && spare.unwrap().id != second);
+    assert_eq!(code(broker.commit_and_begin(second, Some(Duration::ZERO)).await), ErrorCode::InvalidRequest);
+    assert_eq!(world.read("t").await, ["plain", "first"]);
+    world.shift_clock(61);
+    assert_eq!(code(broker.commit_and_begin(second, None).await), ErrorCode::TransactionEnded);
+    assert_eq!(world.read("t").await, ["plain", "first"]);
+}
+
+#[tokio::test]
+async fn a_commit_that_races_appends_and_an_abort_has_exactly_what_was_accepted() {
+    let world = World::new().await;
+    let (broker, mut expected) = (world.broker(), [Vec::new(), Vec::new()]);
+    let topics = ["a", "b"];
+    for topic in topics {
+        create(&broker, topic, None).await;
+    }
+    let after = async |steps| {
+        for _ in 0..steps {
+            tokio::task::yield_now().await;
+        }
+    };
+    for round in 0..128 {
+        let (id, other) = (begin(&broker).await, round % 2);
+        let (early, late) = (format!("early {round}"), format!("late {round}"));
+        stage(&broker, id, "a", keyed(&[&early])).await.unwrap();
+        let (staged, committed, aborted) = tokio::join!(
+            after(round / 2 % 4).then(|()| stage(&broker, id, topics[other], keyed(&[&late]))),
+            after(round / 8 % 4).then(|()| broker.commit(id)),
+            after(round / 32 * 2).then(|()| broker.abort(id)),
+        );
+        assert_ne!(committed.is_ok(), aborted.is_ok());
+        if committed.is_ok() {
+            expected[0].push(early);
+            expected[other].extend(staged.ok().map(|_| late));
+        }
+    }
+    assert_eq!([world.read("a").await, world.read("b").await], expected);
+    assert!(expected[0].len() < 128 && !expected[1].is_empty(), "{expected:?}");
+}
+
+#[tokio::test]
+async fn a_chain_moves_to_the_shard_of_its_topic() {
+    let nodes = Nodes::start(4, |_| {}).await;
+    let broker = nodes.broker(BROKER);
+    let mut id = begin(&broker).await;
+    for topic in numbered(0..8, 1) {
+        stage(&broker, id, &topic, records(&["only"])).await.unwrap();
+        id = broker.commit_and_begin(id, None).await.unwrap().1.unwrap().id;
+        assert!(nodes.shard_of(BROKER, &topic).await.slots.contains(&id.slot()));
+        assert_eq!(nodes.read(BROKER, &topic).await.unwrap(), ["only"]);
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Enlistment, PARTIES_AT_ONCE};
 use crate::calls;
-use crate::shard::draft::{Draft, Step};
+use crate::shard::draft::{Draft, Interruption, Step};
 use crate::shard::{Shard, moving};
 use crate::state::row::Change;
 use crate::state::transaction_rows::{Coordinated, Participant, Party, Unfinished};
@@ -23,6 +23,12 @@ const HEAD_START: Duration = Duration::from_secs(1);
 pub(crate) enum Verdict {
     Commit,
     Abort,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Beginning {
+    pub owner: Option<String>,
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -40,15 +46,22 @@ fn unique_time(now: Timestamp) -> Timestamp {
 }
 
 /// `caller` is `None` for one that may use any transaction.
-fn owned(row: Option<Coordinated>, id: TransactionId, caller: Option<&str>) -> Result<Coordinated> {
+pub(super) fn owned(row: Option<Coordinated>, id: TransactionId, caller: Option<&str>) -> Result<Coordinated> {
     let row = row.filter(|row| caller.is_none() || row.owner.as_deref() == caller);
     let message = || format!("there is no transaction {id} of yours; one is kept for a day");
     row.ok_or_else(|| Error::not_found(message()).with("transaction", id.to_string()))
 }
 
+pub(super) struct Admitted {
+    pub enlistment: Enlistment,
+    /// The parent's.
+    partitions: Option<u32>,
+    pub is_new: bool,
+}
+
 impl Coordinated {
     /// What it is bound to become, if nothing else has been decided. A restore may have lost some of its parts.
-    fn state_at(&self, now: Timestamp, incarnation: u64) -> TransactionState {
+    pub(super) fn state_at(&self, now: Timestamp, incarnation: u64) -> TransactionState {
         match self.info.state {
             TransactionState::Open if incarnation != self.incarnation => TransactionState::Aborted,
             TransactionState::Open if now >= self.info.deadline => TransactionState::TimedOut,
@@ -56,14 +69,19 @@ impl Coordinated {
         }
     }
 
-    /// Gives the parent's number of partitions, and whether anything is new. With another number, nobody joins.
-    fn admit(&mut self, joining: &Joining) -> Result<(Option<u32>, bool)> {
+    /// Nobody joins who has assumed another number of partitions than the transaction has found.
+    fn admit(&mut self, joining: &Joining, now: Timestamp, incarnation: u64) -> Result<Admitted> {
+        let state = self.state_at(now, incarnation);
+        if state != TransactionState::Open {
+            return Err(state.refusal(self.info.id));
+        }
+        let enlistment = Enlistment { transaction: self.info.id, deadline: self.info.deadline };
         let size = |row: &Self| row.participants.len() + row.layouts.len();
         let (before, mut partitions) = (size(self), None);
         if let Some((parent, assumed)) = &joining.layout {
             partitions = self.layouts.iter().find(|(known, _)| known == parent).map(|(_, count)| *count);
             match partitions {
-                Some(count) if count != *assumed => return Ok((partitions, false)),
+                Some(count) if count != *assumed => return Ok(Admitted { enlistment, partitions, is_new: false }),
                 Some(_) => {}
                 None => self.layouts.push((parent.clone(), *partitions.insert(*assumed))),
             }
@@ -77,13 +95,13 @@ impl Coordinated {
             let most = limits::TRANSACTION_PARTS;
             return Err(Error::too_large(format!("a transaction may use {most} topics, partitions and subscriptions")));
         }
-        Ok((partitions, size(self) > before))
+        Ok(Admitted { enlistment, partitions, is_new: size(self) > before })
     }
 }
 
 impl Draft<'_> {
     /// With `due` the transaction is looked at again then; without, it is over.
-    fn put_coordinated(&mut self, row: &Coordinated, due: Option<Timestamp>) -> Step<()> {
+    pub(super) fn put_coordinated(&mut self, row: &Coordinated, due: Option<Timestamp>) -> Step<()> {
         let party = Party::coordinator(row.info.id);
         let expires = due.is_none().then(|| self.now().plus(limits::IDEMPOTENCY_WINDOW));
         self.change(Change { expires, ..party.coordinated().put(row)? });
@@ -91,25 +109,36 @@ impl Draft<'_> {
         self.change(due.map_or_else(|| Ok(key.delete()), |due| key.put(&Unfinished { due, party }))?);
         Ok(())
     }
+
+    pub(super) fn begin(&mut self, slot: Slot, Beginning { owner, timeout }: &Beginning) -> Step<TransactionInfo> {
+        let (id, deadline) = (TransactionId::new(slot, unique_time(self.now())), self.now().plus(*timeout));
+        let row = Coordinated {
+            info: TransactionInfo { id, state: TransactionState::Open, deadline, appended: Vec::new() },
+            owner: owner.clone(),
+            incarnation: self.incarnation(),
+            participants: Vec::new(),
+            layouts: Vec::new(),
+        };
+        self.put_coordinated(&row, Some(deadline)).map(|()| row.info)
+    }
+
+    pub(super) fn join(&mut self, id: TransactionId, caller: Option<&str>, joining: &Joining) -> Step<Admitted> {
+        let key = Party::coordinator(id).coordinated();
+        let mut row = owned(self.get(&key)?, id, caller)?;
+        let admitted = row.admit(joining, self.now(), self.incarnation()).map_err(Interruption::Refused)?;
+        if admitted.is_new {
+            self.change(key.put(&row)?);
+        }
+        Ok(admitted)
+    }
 }
 
 impl Shard {
-    pub(crate) async fn begin(&self, slot: Slot, owner: Option<&str>, timeout: Duration) -> Result<TransactionInfo> {
+    pub(crate) async fn begin(&self, slot: Slot, beginning: &Beginning) -> Result<TransactionInfo> {
         if self.memory.lock().unfinished.len() >= limits::OPEN_TRANSACTIONS {
             return Err(Error::new(ErrorCode::Throttled, "too many transactions are open"));
         }
-        self.decide(|draft| {
-            let (id, deadline) = (TransactionId::new(slot, unique_time(draft.now())), draft.now().plus(timeout));
-            let row = Coordinated {
-                info: TransactionInfo { id, state: TransactionState::Open, deadline, appended: Vec::new() },
-                owner: owner.map(str::to_owned),
-                incarnation: draft.incarnation(),
-                participants: Vec::new(),
-                layouts: Vec::new(),
-            };
-            draft.put_coordinated(&row, Some(deadline)).map(|()| row.info)
-        })
-        .await
+        self.decide(|draft| draft.begin(slot, beginning)).await
     }
 
     pub(crate) async fn join(
@@ -119,26 +148,12 @@ impl Shard {
         joining: &Joining,
     ) -> Result<(Enlistment, Option<u32>)> {
         let key = Party::coordinator(id).coordinated();
-        let admit = |found| {
-            let mut row = owned(found, id, caller)?;
-            let state = row.state_at(self.context.now(), self.context.incarnation);
-            if state != TransactionState::Open {
-                return Err(state.refusal(id));
-            }
-            let (partitions, is_new) = row.admit(joining)?;
-            Ok(((Enlistment { transaction: id, deadline: row.info.deadline }, partitions), is_new.then_some(row)))
-        };
-        if let (answer, None) = admit(self.inspect(|memory| memory.get(&key)).await?)? {
-            return Ok(answer);
+        let mut row = owned(self.inspect(|memory| memory.get(&key)).await?, id, caller)?;
+        let mut admitted = row.admit(joining, self.context.now(), self.context.incarnation)?;
+        if admitted.is_new {
+            admitted = self.decide(|draft| draft.join(id, caller, joining)).await?;
         }
-        self.decide(|draft| {
-            let (answer, changed) = admit(draft.get(&key)?)?;
-            if let Some(row) = changed {
-                draft.change(key.put(&row)?);
-            }
-            Ok(answer)
-        })
-        .await
+        Ok((admitted.enlistment, admitted.partitions))
     }
 
     /// Decides, unless that has been done, and answers once every participant has acted on it. Without a verdict it

@@ -1,10 +1,12 @@
 //! A shard's roles in transactions: `coordinator` of some, and the keeper of its own topics' `parts` of any.
 //!
 //! A participant is known to the coordinator before it takes anything, and whatever it takes it can no longer refuse.
-//! So a commit is one write at the coordinator, after which every participant is told until it has heard.
+//! So a commit is one write at the coordinator, after which every participant is told until it has heard. Where the
+//! two share a shard, `shortcut` takes several of these steps in one write.
 
 mod coordinator;
 mod parts;
+mod shortcut;
 mod staging;
 mod stores;
 
@@ -17,7 +19,8 @@ use esker_types::{ErrorCode, Result, Timestamp};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::coordinator::{Joining, Verdict};
+pub(crate) use self::coordinator::{Beginning, Joining, Verdict};
+pub(crate) use self::shortcut::Entrance;
 pub(crate) use self::staging::request_token;
 use super::memory::ShardMemory;
 use super::{Shard, is_moving};

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use esker_types::units::format_size;
 use esker_types::{Appended, Batch, BatchBuilder, Error, ErrorCode, Offset, Result, Timestamp, TopicName, limits};
+use tokio::sync::SemaphorePermit;
 use twox_hash::XxHash3_128;
 
-use super::Enlistment;
+use super::Entrance;
 use crate::Append;
 use crate::router::Router;
 use crate::shard::append::PreparedAppend;
@@ -60,11 +61,18 @@ fn joined(batches: &[Batch]) -> Batch {
     all.finish()
 }
 
-/// A part's records as its end needs them.
-struct Unstaged {
+/// A part as it was seen, with its records as its end needs them.
+pub(super) struct Ending<'a> {
+    seen: Option<Part>,
+    commits: bool,
     appends: Vec<PreparedAppend>,
-    /// The same in one, for a topic with key versions.
+    /// In their place, for a topic with key versions.
     joined: Option<Batch>,
+    _memory: Option<SemaphorePermit<'a>>,
+}
+
+fn is_versioned(head: Option<&TopicHead>) -> bool {
+    head.is_some_and(|head| head.config.has_key_versions())
 }
 
 impl Shard {
@@ -74,13 +82,13 @@ impl Shard {
         router: &Router,
         name: &TopicName,
         mut append: Append,
-        enlistment: Enlistment,
+        entrance: &Entrance,
     ) -> Result<Sequenced<Appended>> {
         let retry = request_token(&append).map(|token| (token, fingerprint(&append.batch)));
-        match self.try_to_stage(name, &append, false, retry, enlistment).await {
+        match self.try_to_stage(name, &append, false, retry, entrance).await {
             Err(error) if is_unvalidated(&error) => {
                 append.batch = self.context.validator.validate(router, name, &append.batch).await?;
-                self.try_to_stage(name, &append, true, retry, enlistment).await
+                self.try_to_stage(name, &append, true, retry, entrance).await
             }
             sequenced => sequenced,
         }
@@ -92,14 +100,14 @@ impl Shard {
         append: &Append,
         is_validated: bool,
         retry: Option<(u128, u64)>,
-        enlistment: Enlistment,
+        entrance: &Entrance,
     ) -> Result<Sequenced<Appended>> {
-        let party = self.party(enlistment.transaction, Participant::Topic(name.clone()));
+        let party = self.party(entrance.transaction(), Participant::Topic(name.clone()));
         let retry = retry.map(|(token, fingerprint)| (party.answer(token), fingerprint));
         let (count, bytes) = (append.batch.len() as u64, append.batch.byte_len() as u64);
         let numbered = |batch: Batch| batch.stamped(Offset(0), Timestamp(0), append.producer.clone());
         self.sequence_append(name, |draft, measured| {
-            let found = draft.open_part(&party, enlistment)?;
+            let (enlistment, found) = draft.enter(&party, entrance)?;
             if let Some((key, fingerprint)) = retry.as_ref().filter(|_| found.is_some())
                 && let Some(first) = draft.get(key)?
             {
@@ -154,37 +162,27 @@ impl Shard {
         party: &Party,
         commits: bool,
     ) -> Result<Option<Range<Offset>>> {
+        let ending = self.prepare_ending(name, party, commits).await?;
+        self.decide(|draft| draft.end_staging(name, party, &ending)).await
+    }
+
+    pub(super) async fn prepare_ending(&self, name: &TopicName, party: &Party, commits: bool) -> Result<Ending<'_>> {
         let seen = self.inspect(|memory| memory.get(&party.part())).await?;
-        let is_versioned = |head: &Option<TopicHead>| head.as_ref().is_some_and(|head| head.config.has_key_versions());
-        let was_versioned = is_versioned(&self.look_up(name).await?);
-        let (mut batches, mut _memory) = (Vec::new(), None);
+        let is_versioned = is_versioned(self.look_up(name).await?.as_ref());
+        let (mut batches, mut memory) = (Vec::new(), None);
         if let Some(Part::Open(part)) = &seen
             && (commits || part.holds_keys)
         {
-            _memory = self.unstaging.acquire_many(part.bytes as u32).await.ok();
+            memory = self.unstaging.acquire_many(part.bytes as u32).await.ok();
             batches = self.staged_batches(party, part.appends).await?;
         }
-        let unstaged = Unstaged {
-            joined: was_versioned.then(|| joined(&batches)),
-            appends: batches.into_iter().filter(|_| !was_versioned).map(PreparedAppend::of_checked).collect(),
-        };
-        self.decide(|draft| {
-            let (found, head) = (draft.get(&party.part())?, draft.get(&TopicHead::key(name))?);
-            let offsets = match &found {
-                Some(Part::Ended(offsets)) => return Ok(offsets.clone()),
-                _ if found != seen || is_versioned(&head) != was_versioned => return Err(moving().into()),
-                None => None,
-                Some(Part::Open(part)) => {
-                    (0..part.appends).for_each(|number| draft.change(party.staged(number).delete()));
-                    match head.filter(|head| head.topic == part.topic) {
-                        Some(head) => draft.unstage(name, head, party, part, &unstaged, commits)?,
-                        None => None,
-                    }
-                }
-            };
-            draft.close_part(party, offsets.clone()).map(|()| offsets)
+        Ok(Ending {
+            seen,
+            commits,
+            joined: is_versioned.then(|| joined(&batches)),
+            appends: batches.into_iter().filter(|_| !is_versioned).map(PreparedAppend::of_checked).collect(),
+            _memory: memory,
         })
-        .await
     }
 
     pub(super) async fn staged_batches(&self, party: &Party, count: u32) -> Result<Vec<Batch>> {
@@ -205,14 +203,37 @@ impl Shard {
 }
 
 impl Draft<'_> {
+    pub(super) fn end_staging(
+        &mut self,
+        name: &TopicName,
+        party: &Party,
+        ending: &Ending<'_>,
+    ) -> Step<Option<Range<Offset>>> {
+        let (found, head) = (self.get(&party.part())?, self.get(&TopicHead::key(name))?);
+        let offsets = match &found {
+            Some(Part::Ended(offsets)) => return Ok(offsets.clone()),
+            _ if found != ending.seen || is_versioned(head.as_ref()) != ending.joined.is_some() => {
+                return Err(moving().into());
+            }
+            None => None,
+            Some(Part::Open(part)) => {
+                (0..part.appends).for_each(|number| self.change(party.staged(number).delete()));
+                match head.filter(|head| head.topic == part.topic) {
+                    Some(head) => self.unstage(name, head, party, part, ending)?,
+                    None => None,
+                }
+            }
+        };
+        self.close_part(party, offsets.clone()).map(|()| offsets)
+    }
+
     fn unstage(
         &mut self,
         name: &TopicName,
         mut head: TopicHead,
         party: &Party,
         part: &OpenPart,
-        Unstaged { appends, joined }: &Unstaged,
-        commits: bool,
+        Ending { appends, joined, commits, .. }: &Ending<'_>,
     ) -> Step<Option<Range<Offset>>> {
         if part.holds_keys {
             self.note_transaction_ended(name, &head)?;

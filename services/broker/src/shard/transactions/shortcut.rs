@@ -1,0 +1,103 @@
+//! Where a topic shares its shard with the coordinator, one write takes the steps of both. It leaves the rows that the
+//! long way would, so either can follow the other.
+
+use esker_types::transaction::{TransactionId, TransactionInfo, TransactionState};
+use esker_types::{Error, Result, TopicName};
+use serde::{Deserialize, Serialize};
+
+use super::coordinator::owned;
+use super::{Beginning, Enlistment, Joining, Verdict};
+use crate::shard::draft::{Draft, Step};
+use crate::shard::{Shard, is_moving, moving};
+use crate::state::transaction_rows::{OpenPart, Participant, Party};
+
+/// How an append comes into its transaction.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Entrance {
+    Enlisted(Enlistment),
+    /// Its topic joins in the write that stages it.
+    Joining {
+        id: TransactionId,
+        caller: Option<String>,
+    },
+}
+
+impl Entrance {
+    pub(super) fn transaction(&self) -> TransactionId {
+        let (Self::Enlisted(Enlistment { transaction: id, .. }) | Self::Joining { id, .. }) = self;
+        *id
+    }
+}
+
+impl Draft<'_> {
+    /// Gives the party's part too, unless it has yet to be opened.
+    pub(super) fn enter(&mut self, party: &Party, entrance: &Entrance) -> Step<(Enlistment, Option<OpenPart>)> {
+        let (enlistment, is_new) = match entrance {
+            Entrance::Enlisted(enlistment) => (*enlistment, false),
+            Entrance::Joining { id, .. } if !self.has_slot(id.slot()) => {
+                return Err(Error::unavailable("nothing was stored: the shard has just been split").into());
+            }
+            Entrance::Joining { id, caller } => {
+                let joining = Joining { participants: party.participant.iter().cloned().collect(), layout: None };
+                let admitted = self.join(*id, caller.as_deref(), &joining)?;
+                (admitted.enlistment, admitted.is_new)
+            }
+        };
+        // That spares a search of the checkpoint.
+        Ok((enlistment, if is_new { None } else { self.open_part(party, enlistment)? }))
+    }
+}
+
+type Committed = (TransactionInfo, Option<TransactionInfo>);
+
+impl Shard {
+    /// As [`Self::conclude`]. It begins `next` only if that takes no write of its own.
+    pub(crate) async fn commit_transaction(
+        &self,
+        id: TransactionId,
+        caller: Option<&str>,
+        next: Option<&Beginning>,
+    ) -> Result<Committed> {
+        match self.commit_at_once(id, caller, next).await {
+            Ok(Some(committed)) => Ok(committed),
+            Err(error) if !is_moving(&error) => Err(error),
+            _ => Ok((self.conclude(id, caller, Some(Verdict::Commit)).await?, None)),
+        }
+    }
+
+    fn is_home_of(&self, name: &TopicName) -> bool {
+        self.slots.contains(&self.context.roster().view.slot_of(name))
+    }
+
+    /// `None` unless it is open, and has only one participant, which is a topic of this shard.
+    async fn commit_at_once(
+        &self,
+        id: TransactionId,
+        caller: Option<&str>,
+        next: Option<&Beginning>,
+    ) -> Result<Option<Committed>> {
+        let key = Party::coordinator(id).coordinated();
+        let seen = owned(self.inspect(|memory| memory.get(&key)).await?, id, caller)?;
+        let [participant @ Participant::Topic(name)] = &seen.participants[..] else { return Ok(None) };
+        if seen.info.state != TransactionState::Open || !self.is_home_of(name) {
+            return Ok(None);
+        }
+        let party = self.party(id, participant.clone());
+        // If the bucket has its records and is away, the long way can still decide it.
+        let Ok(ending) = self.prepare_ending(name, &party, true).await else { return Ok(None) };
+        self.decide(|draft| {
+            let mut row = owned(draft.get(&key)?, id, caller)?;
+            let is_open = row.state_at(draft.now(), draft.incarnation()) == TransactionState::Open;
+            if !is_open || std::mem::take(&mut row.participants) != seen.participants {
+                return Err(moving().into());
+            }
+            let offsets = draft.end_staging(name, &party, &ending)?;
+            row.info.state = TransactionState::Committed;
+            row.info.appended.extend(offsets.map(|offsets| (name.clone(), offsets)));
+            row.layouts.clear();
+            draft.put_coordinated(&row, None)?;
+            Ok(Some((row.info, next.map(|next| draft.begin(id.slot(), next)).transpose()?)))
+        })
+        .await
+    }
+}
