@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::line::Line;
-use super::wire::{Done, Errand, ITEMS, Item, MANIFEST_BYTES, Manifest, by_size, malformed, pack};
+use super::wire::{Done, Errand, ITEMS, Item, MANIFEST_BYTES, Manifest, by_size, byte_len, malformed, pack};
 
 /// Records that are read and not yet answered. With a round trip of 100 ms, it lets 640 MiB through in a second.
 const WINDOW_BYTES: usize = 64 * limits::MIB;
@@ -156,7 +156,7 @@ impl Road {
             .map(|parcels| self.pack(parcels))
             .buffered(2)
             .then(|(packed, answers)| {
-                let bytes = packed.as_ref().map_or(0, Bytes::len);
+                let bytes = packed.as_ref().map_or(0, byte_len);
                 let takes =
                     self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(bytes as f64 / rate as f64));
                 let mut free_at = free_at.lock();
@@ -173,17 +173,17 @@ impl Road {
             .await;
     }
 
-    async fn pack(&self, parcels: Vec<Parcel>) -> (Result<Bytes>, Vec<Answer>) {
+    async fn pack(&self, parcels: Vec<Parcel>) -> (Result<[Bytes; 2]>, Vec<Answer>) {
         let (items, (bodies, answers)): (_, (Vec<_>, _)) =
             parcels.into_iter().map(|Parcel { item, body, answer }| (item, (body, answer))).unzip();
         let manifest = Manifest { from: self.names.0.clone(), to: self.names.1.clone(), items };
         (by_size(bodies.iter().map(Bytes::len).sum(), move || pack(&manifest, &bodies)).await, answers)
     }
 
-    async fn deliver(&self, packed: Result<Bytes>, answers: Vec<Answer>) {
+    async fn deliver(&self, packed: Result<[Bytes; 2]>, answers: Vec<Answer>) {
         let receipt = async {
             let packed = packed?;
-            let bytes = packed.len() as u64;
+            let bytes = byte_len(&packed) as u64;
             let receipt = self.line.as_ref().map_err(Error::clone)?.post(packed).await?;
             self.sent_bytes.inc_by(bytes);
             Ok::<_, Error>(receipt)

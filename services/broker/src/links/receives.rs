@@ -34,6 +34,15 @@ fn checked(body: Bytes, origin: &str, stretch: &Stretch) -> Result<Batch> {
     Ok(batch)
 }
 
+fn body_of_each(items: &[Item], mut bodies: Bytes, mut tail: Bytes) -> Option<Vec<Bytes>> {
+    let next = |item: &Item| {
+        let rest = if bodies.is_empty() { &mut tail } else { &mut bodies };
+        (item.body_bytes as usize <= rest.len()).then(|| rest.split_to(item.body_bytes as usize))
+    };
+    let each: Vec<_> = items.iter().take(ITEMS).map(next).collect::<Option<_>>()?;
+    (each.len() == items.len() && bodies.is_empty() && tail.is_empty()).then_some(each)
+}
+
 impl Broker {
     /// Takes the body of another cluster's request, and gives that of the answer. `reserve` is told how much memory
     /// it takes once it is decompressed.
@@ -44,8 +53,9 @@ impl Broker {
     ) -> Result<Bytes> {
         self.require_token()?;
         let packed = Packed::of(packed)?;
-        reserve(packed.plain_bytes).await?;
-        let (Manifest { from, to, items }, mut bodies) = by_size(packed.plain_bytes, || packed.unpack()).await?;
+        let tail = packed.tail.clone();
+        reserve(packed.plain_bytes + tail.len()).await?;
+        let (Manifest { from, to, items }, bodies) = by_size(packed.plain_bytes, || packed.unpack()).await?;
         let own = &self.context.settings.cluster;
         check_cluster_name(&from)?;
         if to != *own || from == *own {
@@ -54,20 +64,16 @@ impl Broker {
                 "this cluster is named {own:?}, and the link is from {from} to {to}; each has its own name, from --cluster"
             )));
         }
-        if items.len() > ITEMS || items.iter().map(|item| item.body_bytes as usize).sum::<usize>() != bodies.len() {
-            return Err(malformed("its items do not fit it"));
-        }
-        let items = items.into_iter().map(|item| (bodies.split_to(item.body_bytes as usize), item));
-        let outcomes = join_all(items.map(|(body, item)| Box::pin(self.carry_out(&from, item, body)))).await;
-        pack(&Receipt { cluster: self.context.roster().view.cluster.id, outcomes }, &[])
+        let bodies = body_of_each(&items, bodies, tail).ok_or_else(|| malformed("its items do not fit it"))?;
+        let work = items.into_iter().zip(bodies).map(|(item, body)| Box::pin(self.carry_out(&from, item, body)));
+        let receipt = Receipt { outcomes: join_all(work).await, cluster: self.context.roster().view.cluster.id };
+        Ok(pack(&receipt, &[])?.concat().into())
     }
 
     async fn carry_out(&self, from: &str, Item { topic, errand, .. }: Item, body: Bytes) -> Result<Done> {
         self.require_unrecorded_admin("replicate", &topic)?;
         match errand {
-            Errand::Create { config, is_copy } => {
-                self.create_copy(&topic, config, from, is_copy).await.map(|()| Done::Nothing)
-            }
+            Errand::Create { config, is_copy } => self.create_copy(&topic, config, from, is_copy).await,
             Errand::Schema(definition) => self.adopt_schema(&topic, definition).await.map(Done::Schema),
             Errand::Records(stretch) => self.take_records(topic, from, stretch, body).await.map(Done::Records),
             Errand::Home { cluster, epoch, is_forced } => {
@@ -85,22 +91,23 @@ impl Broker {
     }
 
     /// A topic that exists keeps its settings, except that it gets the partitions that it lacks.
-    async fn create_copy(&self, topic: &TopicName, config: TopicConfig, from: &str, is_copy: bool) -> Result<()> {
+    async fn create_copy(&self, topic: &TopicName, config: TopicConfig, from: &str, is_copy: bool) -> Result<Done> {
         let name = &topic.parent().filter(|_| config.partitions.is_some()).unwrap_or_else(|| topic.clone());
         match (self.partitions(name).await?, config.partitions) {
             (None, _) => {
-                if self.create(name, config.clone()).await? && config.has_key_versions() && !is_copy {
+                let is_new = self.create(name, config.clone()).await?;
+                if is_new && config.has_key_versions() && !is_copy {
                     let change = HomeChange::CopyOf(from.to_owned());
                     self.ask_all(name, |name| calls::ChangeHome { name, change: change.clone() }).await?;
                 }
-                Ok(())
+                Ok(if is_new { Done::Created } else { Done::Nothing })
             }
             (Some(0), Some(_)) => Err(Error::invalid(format!("{name} is partitioned in only one of the clusters"))),
             (Some(present), Some(wanted)) if present < wanted => {
                 let more = TopicConfig { partitions: Some(wanted), ..TopicConfig::default() };
-                self.configure(name, ConfigChange::Merge(more)).await.map(drop)
+                self.configure(name, ConfigChange::Merge(more)).await.map(|_| Done::Nothing)
             }
-            _ => Ok(()),
+            _ => Ok(Done::Nothing),
         }
     }
 

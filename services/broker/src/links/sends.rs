@@ -208,9 +208,11 @@ impl Sender<'_> {
     async fn open(&self, name: &TopicName, standing: &mut Standing) -> Result<()> {
         let partitions = Some(standing.partitions());
         let config = TopicConfig { partitions: partitions.filter(|count| *count > 0), ..standing.head.config.clone() };
-        self.courier.ask(name, Errand::Create { config, is_copy: standing.home.is_copy }).await?;
         let start = standing.head.start_offset;
-        let next = wanted_next(self.courier.ask(name, standing.stretch(start..start, false)).await?)?;
+        let next = match self.courier.ask(name, Errand::Create { config, is_copy: standing.home.is_copy }).await? {
+            Done::Created => start,
+            _ => wanted_next(self.courier.ask(name, standing.stretch(start..start, false)).await?)?,
+        };
         standing.outflow = Outflow { remote: standing.outflow.remote, next, partitions, ..Outflow::default() };
         Ok(())
     }

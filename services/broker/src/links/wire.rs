@@ -9,15 +9,14 @@ use esker_types::subscription::{SubscriptionConfig, SubscriptionRef};
 use esker_types::{ClusterId, Error, Offset, Result, TopicConfig, TopicId, TopicName, limits};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use zstd::bulk::Compressor;
 
 use crate::state::link_rows::Mark;
 use crate::state::rows::Restore;
 
 const VERSION: u8 = 1;
-const PREFIX_BYTES: usize = 9;
+const PREFIX_BYTES: usize = 13;
 const ZSTD_LEVEL: i32 = 1;
-/// It looks for hardly any repeats, and so runs at the speed of a copy.
-const STORING_LEVEL: i32 = -10_000;
 const SAMPLE_BYTES: usize = 16 * limits::KIB;
 const OWN_FRAME_BYTES: usize = 256 * limits::KIB;
 /// Parsed, it takes many times its size.
@@ -84,6 +83,8 @@ pub(super) enum Done {
         marks: Vec<Mark>,
         has_more: bool,
     },
+    /// The topic is new there, so it wants everything.
+    Created,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,65 +97,71 @@ pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
     Error::invalid(format!("this is not what one Esker cluster sends another: {why}"))
 }
 
-/// The version, the lengths of the head and of the bodies, then both in zstd frames.
-pub(super) fn pack(head: &impl Serialize, bodies: &[Bytes]) -> Result<Bytes> {
+/// The version, the lengths of the head, the bodies and the tail, then head and bodies in zstd frames. The tail is a
+/// last body that would not shrink, and follows as it is.
+pub(super) fn pack(head: &impl Serialize, bodies: &[Bytes]) -> Result<[Bytes; 2]> {
     let failed = |error: &dyn std::error::Error| Error::internal(error.to_string());
+    let mut compressor = Compressor::new(ZSTD_LEVEL).map_err(|error| failed(&error))?;
+    // Small bodies compress better together. A large one is not worth the copy.
+    let (small, mut large) = match bodies {
+        [others @ .., last] if last.len() >= OWN_FRAME_BYTES => (others, last.clone()),
+        all => (all, Bytes::new()),
+    };
+    let shrinks = large.is_empty() || shrinks(&large, &mut compressor).map_err(|error| failed(&error))?;
+    let tail = if shrinks { Bytes::new() } else { std::mem::take(&mut large) };
     let mut plain = postcard::to_stdvec(head).map_err(|error| failed(&error))?;
-    let lengths = [plain.len(), bodies.iter().map(Bytes::len).sum()];
+    let lengths = [plain.len(), small.iter().map(Bytes::len).sum::<usize>() + large.len(), tail.len()];
     let bound = zstd::zstd_safe::compress_bound;
     let mut packed = Vec::with_capacity(PREFIX_BYTES + bound(lengths[0] + lengths[1]) + 2 * bound(0));
     packed.push(VERSION);
     packed.extend(lengths.into_iter().flat_map(|length| (length as u32).to_le_bytes()));
-    // Small bodies compress better together. A large one is not worth the copy.
-    let (small, large) = match bodies {
-        [others @ .., last] if last.len() >= OWN_FRAME_BYTES => (others, &last[..]),
-        all => (all, &[][..]),
-    };
     small.iter().for_each(|body| plain.extend_from_slice(body));
-    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL).map_err(|error| failed(&error))?;
-    for frame in [&plain[..], large].into_iter().filter(|frame| !frame.is_empty()) {
-        let level = level_for(frame, &mut compressor).map_err(|error| failed(&error))?;
-        compressor.set_compression_level(level).map_err(|error| failed(&error))?;
+    for frame in [&plain[..], &large].into_iter().filter(|frame| !frame.is_empty()) {
         let mut end = std::io::Cursor::new(&mut packed);
         end.set_position(end.get_ref().len() as u64);
         compressor.compress_to_buffer(frame, &mut end).map_err(|error| failed(&error))?;
     }
-    Ok(packed.into())
+    Ok([packed.into(), tail])
+}
+
+pub(super) fn byte_len([frames, tail]: &[Bytes; 2]) -> usize {
+    frames.len() + tail.len()
 }
 
 /// Searching values that are compressed or encrypted already would take a quarter of the sender's time.
-fn level_for(frame: &[u8], compressor: &mut zstd::bulk::Compressor<'_>) -> std::io::Result<i32> {
-    if frame.len() < OWN_FRAME_BYTES {
-        return Ok(ZSTD_LEVEL);
-    }
-    compressor.set_compression_level(ZSTD_LEVEL)?;
-    let sample = compressor.compress(&frame[frame.len() / 2..][..SAMPLE_BYTES])?;
-    Ok(if sample.len() > SAMPLE_BYTES - SAMPLE_BYTES / 20 { STORING_LEVEL } else { ZSTD_LEVEL })
+fn shrinks(large: &[u8], compressor: &mut Compressor<'_>) -> std::io::Result<bool> {
+    Ok(compressor.compress(&large[large.len() / 2..][..SAMPLE_BYTES])?.len() <= SAMPLE_BYTES - SAMPLE_BYTES / 20)
 }
 
 /// Checked, but not yet decompressed.
 pub(super) struct Packed {
     head_bytes: usize,
+    /// Of head and bodies.
     pub plain_bytes: usize,
-    frame: Bytes,
+    frames: Bytes,
+    pub tail: Bytes,
 }
 
 impl Packed {
     pub(super) fn of(bytes: Bytes) -> Result<Self> {
-        let &[version, h0, h1, h2, h3, b0, b1, b2, b3] =
-            bytes.first_chunk().ok_or_else(|| malformed("it is too short"))?;
+        let short = || malformed("it is too short");
+        let &[version, ref lengths @ ..] = bytes.first_chunk::<PREFIX_BYTES>().ok_or_else(short)?;
         if version != VERSION {
             return Err(malformed(format_args!("it has format version {version}, and this Esker reads {VERSION}")));
         }
-        let [head_bytes, body_bytes] = [[h0, h1, h2, h3], [b0, b1, b2, b3]].map(|it| u32::from_le_bytes(it) as usize);
-        if head_bytes > MANIFEST_BYTES || body_bytes > limits::REQUEST_BYTES {
+        let [head_bytes, body_bytes, tail_bytes] =
+            std::array::from_fn(|at| u32::from_le_bytes(lengths.as_chunks().0[at]) as usize);
+        if head_bytes > MANIFEST_BYTES || body_bytes + tail_bytes > limits::REQUEST_BYTES {
             return Err(Error::too_large("the shipment is too large once it is decompressed"));
         }
-        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, frame: bytes.slice(PREFIX_BYTES..) })
+        let mut frames = bytes.slice(PREFIX_BYTES..);
+        let tail = frames.split_off(frames.len().checked_sub(tail_bytes).ok_or_else(short)?);
+        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, frames, tail })
     }
 
+    /// Gives the head, and the bodies without the tail.
     pub(super) fn unpack<T: DeserializeOwned>(self) -> Result<(T, Bytes)> {
-        let mut plain = Bytes::from(zstd::bulk::decompress(&self.frame, self.plain_bytes).map_err(malformed)?);
+        let mut plain = Bytes::from(zstd::bulk::decompress(&self.frames, self.plain_bytes).map_err(malformed)?);
         if plain.len() != self.plain_bytes {
             return Err(malformed("it is shorter than it says"));
         }

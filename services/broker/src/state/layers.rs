@@ -162,9 +162,13 @@ impl Layers {
         layer.memory as i64 - before as i64
     }
 
-    /// For a row that the newest layer has deleted: replaces its values in the others, and gives the memory freed.
+    /// For a row that is put once, and that the newest layer is about to delete: replaces its value in another, and
+    /// gives the memory freed.
     pub(crate) fn shrink(&mut self, key: &Bytes, smaller: fn(&[u8]) -> Option<Bytes>) -> usize {
         let mut freed = 0;
+        if self.hot.back().and_then(|newest| newest.rows.get(key)).is_some_and(|change| change.value.is_some()) {
+            return freed;
+        }
         for layer in self.hot.iter_mut().rev().skip(1) {
             if let Some(value) = layer.rows.get_mut(key).and_then(|change| change.value.as_mut())
                 && let Some(new) = smaller(value)
