@@ -1,6 +1,7 @@
 //! A fixed amount of batched appends, for benchmarks that hold one way of storing it beside the plain way.
 
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use clap::{Args, value_parser};
 use esker_client::{AppendOptions, Client, encode_arrow};
 use esker_types::units::parse_size;
-use esker_types::{Batch, Namespace, TopicName};
+use esker_types::{Batch, Namespace, TopicName, limits};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use tempfile::TempDir;
@@ -40,6 +41,7 @@ pub(super) struct Load {
     pub bodies: Vec<Bytes>,
     pub sent: Digest,
     pub in_flight: usize,
+    directory: PathBuf,
 }
 
 /// A server, and its directory.
@@ -70,7 +72,8 @@ impl Load {
                 break;
             }
         }
-        Ok(Self { topic: Namespace::default().topic("bench")?, bodies, sent, in_flight: args.in_flight as usize })
+        let (topic, in_flight) = (Namespace::default().topic("bench")?, args.in_flight as usize);
+        Ok(Self { topic, bodies, sent, in_flight, directory: directory.to_owned() })
     }
 
     pub async fn send(&self, send: impl AsyncFn(Bytes) -> Result<()>) -> Result<()> {
@@ -84,8 +87,16 @@ impl Load {
         .await
     }
 
+    /// A virtual machine may hand free memory back to its host, and then pays for each first touch. Without this, a
+    /// case that follows a larger one would get its pages cheaply, and any other would not.
+    fn touch_free_memory(&self) -> Result<()> {
+        let (mut file, block) = (tempfile::tempfile_in(&self.directory)?, vec![0; 4 * limits::MIB]);
+        Ok((0..2 * self.sent.bytes / block.len() as u64).try_for_each(|_| file.write_all(&block))?)
+    }
+
     /// In MB of values a second.
     pub async fn rate_of(&self, work: impl Future<Output = Result<()>>) -> Result<f64> {
+        self.touch_free_memory()?;
         let began = Instant::now();
         work.await.map(|()| self.sent.bytes as f64 / 1e6 / began.elapsed().as_secs_f64())
     }
