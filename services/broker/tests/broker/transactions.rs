@@ -366,10 +366,10 @@ async fn a_chained_transaction_on_one_topic_takes_two_writes_and_outlasts_a_cras
     let mut world = World::new().await;
     world.append("t", &["plain"]).await;
     let (broker, first) = (world.broker(), begin(&world.broker()).await);
-    let before = world.metric("esker_append_seconds_count");
+    let before = world.metric("append_seconds_count");
     stage(&broker, first, "t", records(&["first"])).await.unwrap();
     let (committed, second) = broker.commit_and_begin(first, None).await.unwrap();
-    assert_eq!(world.metric("esker_append_seconds_count") - before, 2);
+    assert_eq!(world.metric("append_seconds_count") - before, 2);
     assert_eq!(committed.appended, [(name("t"), Offset(1)..Offset(2))]);
     drop(broker);
     world.crash_and_restart().await;

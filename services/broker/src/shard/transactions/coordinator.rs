@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Enlistment, PARTIES_AT_ONCE};
 use crate::calls;
-use crate::shard::draft::{Draft, Interruption, Step};
+use crate::shard::draft::{Draft, Step};
 use crate::shard::{Shard, moving};
 use crate::state::row::Change;
 use crate::state::transaction_rows::{Coordinated, Participant, Party, Unfinished};
@@ -125,7 +125,7 @@ impl Draft<'_> {
     pub(super) fn join(&mut self, id: TransactionId, caller: Option<&str>, joining: &Joining) -> Step<Admitted> {
         let key = Party::coordinator(id).coordinated();
         let mut row = owned(self.get(&key)?, id, caller)?;
-        let admitted = row.admit(joining, self.now(), self.incarnation()).map_err(Interruption::Refused)?;
+        let admitted = row.admit(joining, self.now(), self.incarnation())?;
         if admitted.is_new {
             self.change(key.put(&row)?);
         }
