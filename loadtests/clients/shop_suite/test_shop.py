@@ -20,8 +20,8 @@ from .shop import BIG, PACKING, Shop, T, is_poison
 SECONDS, SEED = int(os.environ.get("ESKER_SOAK_SECONDS", "15")), int(os.environ.get("ESKER_SEED", "1"))
 ORDERS = "select id, _key, _key_version, total from acme.shop.orders order by id"
 TABLES = "/iceberg/v1/namespaces/acme%1Fshop/tables"
-# Files are merged, and replaced ones deleted, well within a third of this.
-LEVEL_AFTER_SECONDS = 900
+# A checkpoint's replaced tables stay for up to 25 minutes, which must be over before the middle of the run.
+LEVEL_AFTER_SECONDS = 3600
 
 
 def suffer(site, running_parts):
