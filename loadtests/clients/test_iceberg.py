@@ -70,11 +70,13 @@ def planned(table: Table, row_filter: str = "true") -> list[str]:
 
 
 def check_all_agree(server: Server, catalog: RestCatalog, queries: list[str]) -> Table:
-    table = catalog.load_table("public.default.orders")
-    assert planned(table) == server.files("orders")
+    before = server.files("orders")
+    table, files = catalog.load_table("public.default.orders"), server.files("orders")
+    # A merge may come in between.
+    assert planned(table) in (before, files)
     iceberg, parquet = duckdb.connect(), duckdb.connect()
     iceberg.register("orders", table.scan().to_arrow())
-    parquet.read_parquet(server.files("orders"), union_by_name=True).create_view("orders")
+    parquet.read_parquet(files, union_by_name=True).create_view("orders")
     everything = "select * from orders order by _offset"
     assert iceberg.sql(everything).to_arrow_table() == parquet.sql(everything).to_arrow_table()
     for query in queries:
@@ -97,16 +99,12 @@ def test_all_three_agree_through_offloads_new_columns_and_a_merge(server: Server
 
     for start in range(400, 1600, 200):
         add_file(server, orders(start, coupon=f"c{start}"))
-    # Eight files are merged when an offload is next looked at. Too few are then left for another merge.
-    deadline, count = time.monotonic() + 60, 1600
-    while planned(first)[0] in server.files("orders"):
+    deadline = time.monotonic() + 60
+    while len(server.files("orders")) > 1:
         assert time.monotonic() < deadline, "the files were not merged"
-        if count < 2400:
-            add_file(server, orders(count))
-            count += 200
         time.sleep(0.3)
     merged = check_all_agree(server, catalog, queries)
-    assert [table.scan().to_arrow().num_rows for table in (first, second, merged)] == [200, 400, count]
+    assert [table.scan().to_arrow().num_rows for table in (first, second, merged)] == [200, 400, 1600]
     assert StaticTable.from_metadata(merged.metadata_location).metadata == merged.metadata
 
 
