@@ -104,7 +104,7 @@ impl Agenda {
     }
 
     async fn run(self: Arc<Self>, shard: Arc<Shard>, broker: Broker) {
-        let sender = Sender { shard: &shard, broker: &broker, agenda: &self, link: &self.link, courier: &self.courier };
+        let sender = Sender { shard: &shard, broker: &broker, agenda: &self };
         let (turns, waiting) = mpsc::unbounded_channel();
         tokio::join!(
             self.list_continually(&shard),

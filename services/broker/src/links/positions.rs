@@ -49,7 +49,7 @@ impl Sender<'_> {
             let Some((definition, standing)) = definition.zip(memory.get(&topic.standing(*id))?) else {
                 return Ok(None);
             };
-            let key = Details { topic: *topic, id: *id, generation: standing.generation }.relayed(self.link);
+            let key = Details { topic: *topic, id: *id, generation: standing.generation }.relayed(&self.agenda.link);
             let row = memory.get(&key)?.filter(|row| row.remote == Some(remote));
             Ok(Some((
                 definition,
@@ -66,7 +66,7 @@ impl Sender<'_> {
         }
         self.advance(&mut row, listed, sent.start..progress.floor.min(sent.end)).await?;
         let errand = Errand::Position { of: definition.subscription, config: definition.config, marks: row.marks };
-        let Done::Position { marks, has_more } = self.courier.ask(name, errand).await? else {
+        let Done::Position { marks, has_more } = self.agenda.courier.ask(name, errand).await? else {
             return Err(malformed("its answer is of another kind"));
         };
         let has_more = has_more || row.scanned < progress.floor;

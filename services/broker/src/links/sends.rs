@@ -15,7 +15,6 @@ use futures::{FutureExt, TryStreamExt};
 use tokio::time::Instant;
 
 use super::agenda::Agenda;
-use super::courier::Courier;
 use super::wire::{Done, Errand, Stretch, by_size, malformed};
 use crate::Broker;
 use crate::cursor::TopicReader;
@@ -44,8 +43,6 @@ pub(super) struct Sender<'a> {
     pub shard: &'a Shard,
     pub broker: &'a Broker,
     pub agenda: &'a Agenda,
-    pub link: &'a str,
-    pub courier: &'a Courier,
 }
 
 /// A topic at one moment.
@@ -140,12 +137,12 @@ fn wanted_next(done: Done) -> Result<Offset> {
 impl Sender<'_> {
     /// `None` for a topic that is gone, or holds no records itself.
     pub(super) async fn standing(&self, name: &TopicName) -> Result<Option<Standing>> {
-        let remote = self.courier.health.borrow().remote;
+        let remote = self.agenda.courier.health.borrow().remote;
         self.shard
             .inspect(|memory| {
                 let head = memory.get(&TopicHead::key(name))?.filter(|head| !matches!(head.kind, TopicKind::Parent(_)));
                 let Some(mut head) = head else { return Ok(None) };
-                let outflow = memory.get(&head.topic.outflow(self.link))?;
+                let outflow = memory.get(&head.topic.outflow(&self.agenda.link))?;
                 let outflow = outflow.filter(|row| remote.is_none() || row.remote == remote).unwrap_or_default();
                 let home = if head.config.has_key_versions() { memory.get(&head.topic.home())? } else { None };
                 head.enter(self.shard.context.incarnation);
@@ -184,7 +181,7 @@ impl Sender<'_> {
     }
 
     async fn store_outflow(&self, name: &TopicName, Standing { head, outflow, .. }: &Standing) -> Result<()> {
-        self.shard.put_beside(name, head.topic, head.topic.outflow(self.link).put(outflow)?).await
+        self.shard.put_beside(name, head.topic, head.topic.outflow(&self.agenda.link).put(outflow)?).await
     }
 
     async fn send_all(&self, name: &TopicName, standing: &mut Standing, is_wary: bool) -> Result<()> {
@@ -209,10 +206,11 @@ impl Sender<'_> {
         let partitions = Some(standing.partitions());
         let config = TopicConfig { partitions: partitions.filter(|count| *count > 0), ..standing.head.config.clone() };
         let start = standing.head.start_offset;
-        let next = match self.courier.ask(name, Errand::Create { config, is_copy: standing.home.is_copy }).await? {
-            Done::Created => start,
-            _ => wanted_next(self.courier.ask(name, standing.stretch(start..start, false)).await?)?,
-        };
+        let next =
+            match self.agenda.courier.ask(name, Errand::Create { config, is_copy: standing.home.is_copy }).await? {
+                Done::Created => start,
+                _ => wanted_next(self.agenda.courier.ask(name, standing.stretch(start..start, false)).await?)?,
+            };
         standing.outflow = Outflow { remote: standing.outflow.remote, next, partitions, ..Outflow::default() };
         Ok(())
     }
@@ -220,7 +218,7 @@ impl Sender<'_> {
     async fn send_home(&self, name: &TopicName, standing: &mut Standing) -> Result<()> {
         let Home { cluster, epoch, is_forced, .. } = standing.home.clone();
         let cluster = cluster.unwrap_or_else(|| self.shard.context.settings.cluster.clone());
-        self.courier.ask(name, Errand::Home { cluster, epoch, is_forced }).await?;
+        self.agenda.courier.ask(name, Errand::Home { cluster, epoch, is_forced }).await?;
         standing.outflow.home_epoch = epoch;
         Ok(())
     }
@@ -232,7 +230,7 @@ impl Sender<'_> {
         for version in versions() {
             if outflow.schemas.iter().all(|(here, _)| *here != version)
                 && let Some(definition) = self.broker.router.definition(registered.topic, version).await?
-                && let Done::Schema(there) = self.courier.ask(name, Errand::Schema(definition)).await?
+                && let Done::Schema(there) = self.agenda.courier.ask(name, Errand::Schema(definition)).await?
             {
                 outflow.schemas.push((version, there));
             }
@@ -250,14 +248,14 @@ impl Sender<'_> {
         let (mut unanswered, mut long_read) = (VecDeque::<(Offset, BoxFuture<'static, Result<Done>>)>::new(), None);
         let mut noted = began;
         while from < end {
-            let room = self.courier.room().await;
-            let batches = reading.next(self.courier.stretch_bytes).await?;
+            let room = self.agenda.courier.room().await;
+            let batches = reading.next(self.agenda.courier.stretch_bytes).await?;
             let offsets = from..batches.last().map_or(end, Batch::end_offset);
             let (cluster, schemas) = (self.shard.context.settings.cluster.clone(), standing.outflow.schemas.clone());
             let bytes = batches.iter().map(Batch::byte_len).sum();
             let body = by_size(bytes, move || Ok(for_export(&batches, &cluster, &schemas))).await?;
             from = offsets.end;
-            let answer = self.courier.send(name, standing.stretch(offsets, !unanswered.is_empty()), body, room);
+            let answer = self.agenda.courier.send(name, standing.stretch(offsets, !unanswered.is_empty()), body, room);
             unanswered.push_back((from, answer.boxed()));
             while let Some((sent, answer)) =
                 unanswered.front_mut().and_then(|(sent, it)| Some((*sent, it.now_or_never()?)))
@@ -272,7 +270,7 @@ impl Sender<'_> {
                 self.agenda.stir([name.clone()]);
                 noted = Instant::now();
             }
-            long_read = long_read.or_else(|| self.courier.long_reads.try_acquire().ok());
+            long_read = long_read.or_else(|| self.agenda.courier.long_reads.try_acquire().ok());
             if is_wary || long_read.is_none() || began.elapsed() > TURN {
                 break;
             }
