@@ -76,15 +76,9 @@ impl Load {
         Ok(Self { topic, bodies, sent, in_flight, directory: directory.to_owned() })
     }
 
-    pub async fn send(&self, send: impl AsyncFn(Bytes) -> Result<()>) -> Result<()> {
-        stream::iter(self.bodies.clone()).map(|body| send(body)).buffer_unordered(self.in_flight).try_collect().await
-    }
-
     pub async fn append(&self, client: &Client) -> Result<()> {
-        self.send(async |body| {
-            Ok(client.append_encoded(&self.topic, body, &AppendOptions::default()).await.map(drop)?)
-        })
-        .await
+        let append = async |body| client.append_encoded(&self.topic, body, &AppendOptions::default()).await.map(drop);
+        Ok(stream::iter(self.bodies.clone()).map(append).buffer_unordered(self.in_flight).try_collect().await?)
     }
 
     /// A virtual machine may hand free memory back to its host, and then pays for each first touch. Without this, a
