@@ -19,6 +19,6 @@ pub use bucket::{
 };
 pub use columns::Columns;
 pub use pool::CpuPool;
-pub use read::{CacheConfig, ColdFile, ColdReader, FileReads, ReadTally, Reads};
+pub use read::{CacheConfig, ColdFile, ColdReader, FileReads, PageValues, Piece, ReadTally, Reads, ValuePage};
 pub use run::{ColdObject, ColdRun, FileKind};
 pub use write::{BatchSource, ColdWriter};

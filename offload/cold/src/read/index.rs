@@ -100,6 +100,7 @@ fn with_value_views(parquet: Arc<ParquetMetaData>) -> Result<ArrowReaderMetadata
 }
 
 /// Some blocks of a file, each with its position, in file order.
+#[derive(Clone)]
 pub struct Fetched(pub(super) Vec<(u64, Bytes)>);
 
 impl Fetched {

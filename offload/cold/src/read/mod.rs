@@ -4,6 +4,7 @@ mod cache;
 mod decode;
 mod file;
 mod index;
+mod pages;
 mod plan;
 mod replay;
 mod tally;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use esker_types::{Batch, Offset, Result, Timestamp};
 use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
@@ -22,6 +24,7 @@ use cache::BlockCache;
 pub use cache::CacheConfig;
 pub use file::ColdFile;
 pub(crate) use index::{Fetched, FileIndex, blocks_in};
+pub use pages::{PageValues, Piece, ValuePage};
 use plan::{Column, Step, Wanted};
 pub(crate) use plan::{group_offsets, value_pages};
 pub use tally::{FileReads, ReadTally, Reads};
@@ -84,12 +87,25 @@ impl ColdReader {
     /// after an error, and dropping it cancels its fetches. Prefetch starts small, unless `offsets` begins
     /// before the run, as when a replay crosses into it.
     pub fn read(&self, run: ColdRun, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>> {
-        replay::replay(self.clone(), run, offsets, Wanted::Records)
+        self.read_pieces(run, offsets, false).map_ok(|piece| piece.records).boxed()
+    }
+
+    /// As [`Self::read`]. With `keeps_pages`, values stay in their compressed page if all its records are wanted, and
+    /// none in its row group has an origin or a protocol's bytes.
+    pub fn read_pieces(
+        &self,
+        run: ColdRun,
+        offsets: Range<Offset>,
+        keeps_pages: bool,
+    ) -> BoxStream<'static, Result<Piece>> {
+        // In a run with gaps, only the records themselves tell where `offsets` begins and ends.
+        let wanted = if keeps_pages && !run.has_gaps() { Wanted::Pages } else { Wanted::Records };
+        replay::replay(self.clone(), run, offsets, wanted)
     }
 
     /// As [`Self::read`], but every record comes without its value.
     pub fn read_envelopes(&self, run: ColdRun, offsets: Range<Offset>) -> BoxStream<'static, Result<Batch>> {
-        replay::replay(self.clone(), run, offsets, Wanted::Envelopes)
+        replay::replay(self.clone(), run, offsets, Wanted::Envelopes).map_ok(|piece| piece.records).boxed()
     }
 
     /// The run's first record published at or after `time`, or else the run's end.
@@ -103,8 +119,10 @@ impl ColdReader {
         let index = self.index_of_run(run).await?;
         for page in plan::pages(&index, Column::PublishTime, run.rows.clone()) {
             if page.max >= time.0 {
-                let batches = self.load(index.clone(), Step::of_times(&index, &page)).await?;
-                if let Some(found) = batches.iter().flatten().find(|stored| stored.publish_time >= time) {
+                let pieces = self.load(index.clone(), Step::of_times(&index, &page)).await?;
+                if let Some(found) =
+                    pieces.iter().flat_map(|piece| &piece.records).find(|stored| stored.publish_time >= time)
+                {
                     return Ok(found.offset);
                 }
             }
@@ -156,7 +174,7 @@ impl ColdReader {
         }
     }
 
-    async fn load(&self, index: Arc<FileIndex>, step: Step) -> Result<Vec<Batch>> {
+    async fn load(&self, index: Arc<FileIndex>, step: Step) -> Result<Vec<Piece>> {
         let ranges = step.byte_ranges(&index);
         // The kernel caches a local file, and a long replay of one would spend a third of its copying on the cache.
         let fetched = if self.bucket.is_local() && step.bytes >= replay::STEP_BYTES {

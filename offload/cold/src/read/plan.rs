@@ -22,6 +22,8 @@ pub enum Column {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
     Records,
+    /// Records, with their values left in their pages where that can be done.
+    Pages,
     /// All but the values.
     Envelopes,
 }
@@ -42,7 +44,7 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
 }
 
 /// For each page of a column in a row group: its rows in the file, and its bytes.
-fn locations(index: &FileIndex, group: usize, leaf: usize) -> impl Iterator<Item = (Range<u64>, Range<u64>)> {
+pub fn locations(index: &FileIndex, group: usize, leaf: usize) -> impl Iterator<Item = (Range<u64>, Range<u64>)> {
     let pages = index.parquet().page_index().and_then(|pages| pages.page_locations(group, leaf));
     let pages = pages.map_or(&[][..], Vec::as_slice);
     let (start, end) = (index.group_starts[group], index.group_starts[group + 1]);
@@ -132,6 +134,7 @@ pub struct Step {
     pub leaves: Vec<usize>,
     /// An estimate of the decoded size.
     pub bytes: u64,
+    pub keeps_pages: bool,
 }
 
 fn is_all_null(chunk: &ColumnChunkMetaData) -> bool {
@@ -146,15 +149,16 @@ impl Step {
         let group = pages.peek()?.group;
         let chunks = index.parquet().row_group(group).columns();
         let mut leaves: Vec<_> = index.envelope.iter().copied().filter(|&leaf| !is_all_null(&chunks[leaf])).collect();
-        leaves.retain(|&leaf| wanted == Wanted::Records || leaf != index.value_leaf);
+        leaves.retain(|&leaf| wanted != Wanted::Envelopes || leaf != index.value_leaf);
         let others = leaves.iter().filter(|&&leaf| leaf != index.value_leaf);
         let beside_value = ROW_OVERHEAD + others.map(|&leaf| bytes_per_row(index, group, leaf)).sum::<u64>();
 
-        let mut step = Self { group, rows: rows.start..rows.start, leaves, bytes: 0 };
+        let mut step =
+            Self { group, rows: rows.start..rows.start, leaves, bytes: 0, keeps_pages: wanted == Wanted::Pages };
         for page in pages.take_while(|page| page.group == group) {
             let taken = (page.rows.end - page.rows.start).min(target.div_ceil(beside_value));
             step.rows.end += taken;
-            step.bytes += taken * (beside_value + if wanted == Wanted::Records { page.bytes_per_row } else { 0 });
+            step.bytes += taken * (beside_value + if wanted == Wanted::Envelopes { 0 } else { page.bytes_per_row });
             if step.bytes >= target {
                 break;
             }
@@ -165,7 +169,7 @@ impl Step {
     /// The offsets and publish times of a page's rows.
     pub fn of_times(index: &FileIndex, page: &Page) -> Self {
         let (rows, leaves) = (page.rows.clone(), vec![index.offset_leaf, index.time_leaf]);
-        Self { group: page.group, bytes: (rows.end - rows.start) * ROW_OVERHEAD, rows, leaves }
+        Self { group: page.group, bytes: (rows.end - rows.start) * ROW_OVERHEAD, rows, leaves, keeps_pages: false }
     }
 
     pub fn byte_ranges(&self, index: &FileIndex) -> Vec<Range<u64>> {

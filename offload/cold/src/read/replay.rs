@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use async_stream::try_stream;
 use esker_types::limits::MIB;
-use esker_types::{Batch, Offset, Result};
+use esker_types::{Offset, Result};
 use futures::stream::BoxStream;
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::plan::{self, Step, Wanted};
-use super::{ColdReader, FileIndex};
+use super::{ColdReader, FileIndex, Piece};
 use crate::ColdRun;
 use crate::format::PAGE_BYTES;
 
@@ -52,7 +52,7 @@ impl Drop for Reservation {
 struct Prefetch {
     step: Step,
     wanted: oneshot::Sender<()>,
-    task: AbortOnDropHandle<Option<Result<Vec<Batch>>>>,
+    task: AbortOnDropHandle<Option<Result<Vec<Piece>>>>,
 }
 
 impl Prefetch {
@@ -61,8 +61,8 @@ impl Prefetch {
         let loaded = step.clone();
         let task = tokio::spawn(async move {
             let _budget = budget;
-            let batches = reader.load(index, loaded).await;
-            tokio::time::timeout(PATIENCE, is_wanted).await.is_ok().then_some(batches)
+            let pieces = reader.load(index, loaded).await;
+            tokio::time::timeout(PATIENCE, is_wanted).await.is_ok().then_some(pieces)
         });
         Self { step, wanted, task: AbortOnDropHandle::new(task) }
     }
@@ -98,13 +98,13 @@ impl Replay {
     }
 
     /// The step that the consumer is waiting for needs no budget, so no reader ever waits for another.
-    async fn next(&mut self) -> Result<Option<Vec<Batch>>> {
+    async fn next(&mut self) -> Result<Option<Vec<Piece>>> {
         if let Some(Prefetch { step, wanted, task }) = self.ahead.pop_front() {
             let _ = wanted.send(());
             self.prefetch();
-            if let Ok(Some(batches)) = task.await {
+            if let Ok(Some(pieces)) = task.await {
                 self.streak = self.streak.saturating_add(1);
-                return batches.map(Some);
+                return pieces.map(Some);
             }
             self.ahead.clear();
             (self.unplanned.start, self.streak) = (step.rows.start, 0);
@@ -122,7 +122,7 @@ pub fn replay(
     run: ColdRun,
     offsets: Range<Offset>,
     wanted: Wanted,
-) -> BoxStream<'static, Result<Batch>> {
+) -> BoxStream<'static, Result<Piece>> {
     Box::pin(try_stream! {
         if offsets.start.max(run.offsets.start) >= offsets.end.min(run.offsets.end) {
             return;
@@ -132,11 +132,11 @@ pub fn replay(
         // A read that began in an earlier run is a replay under way, and need not start small again.
         let streak = u32::from(offsets.start < run.offsets.start) * 2;
         let mut replay = Replay { reader, index, wanted, unplanned, ahead: VecDeque::new(), streak };
-        while let Some(batches) = replay.next().await? {
-            for batch in batches {
-                let batch = batch.within(offsets.clone());
-                if !batch.is_empty() {
-                    yield batch;
+        while let Some(pieces) = replay.next().await? {
+            for Piece { records, page } in pieces {
+                let records = records.within(offsets.clone());
+                if !records.is_empty() {
+                    yield Piece { records, page };
                 }
             }
         }

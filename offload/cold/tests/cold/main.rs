@@ -5,6 +5,7 @@ mod damage;
 mod envelope;
 mod format;
 mod http_faults;
+mod pages;
 mod pool;
 mod probe;
 mod reading;
