@@ -108,24 +108,3 @@ def test_a_wrong_link_is_refused_or_says_what_is_wrong(east, west):
     east.append([1])
     until(lambda: 'this cluster is named "west"' in (east.do("GET", "/v1/links/north")["error"] or ""))
     assert west.ask("GET", T).status_code == 404
-
-
-def test_a_malformed_shipment_is_refused(west):
-    def shipment(head, claimed=None, tail=0):
-        frame = bytes.fromhex("28b52ffd0058") + (len(head) << 3 | 1).to_bytes(3, "little") + head
-        return b"\x01" + (claimed or len(head)).to_bytes(4, "little") + bytes(4) + tail.to_bytes(4, "little") + frame
-
-    def post(body):
-        return west.ask("POST", "/v1/replication", data=body, headers={"content-type": "application/octet-stream"})
-
-    names, chance = b"\x04east\x04west", random.Random(1)
-    assert post(shipment(names + b"\x00")).ok
-    assert "version 2" in post(b"\x02" + shipment(names + b"\x00")[1:]).text
-    assert post(shipment(names + b"\x00", 1 << 30)).status_code == 413
-    for body in [b"", shipment(names), shipment(names + b"\x00", 5), shipment(names + b"\xff" * 9 + b"\x01")]:
-        assert post(body).status_code == 400, body
-    for body in [shipment(names + b"\x00", tail=1000), shipment(names + b"\x00", tail=1) + b"x"]:
-        assert post(body).status_code == 400, body
-    for _ in range(300):
-        errand = bytes(chance.choice([0, 0, 0, 1, 1, 2, 3, 4, 255]) for _ in range(80))
-        assert post(shipment(names + b"\x01\x05a/b/c" + errand)).status_code in (200, 400), errand

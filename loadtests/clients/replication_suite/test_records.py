@@ -3,6 +3,7 @@
 import json
 
 import duckdb
+import pytest
 from security_suite.rig import until
 
 from .region import NAMESPACE, T, mesh, settle
@@ -37,6 +38,37 @@ def test_a_record_arrives_whole_with_its_origin_and_only_one_way(east, west):
     assert west.do("POST", "/v1/sql", {"query": query.format("acme.shop.orders")})["rows"] == origins
     files = [file["url"].removeprefix("file://") for file in west.do("GET", f"{T}/files")["files"]]
     assert [list(row) for row in duckdb.sql(query.format(f"read_parquet({files})")).fetchall()] == origins
+
+
+@pytest.mark.parametrize("config", [{}, {"key_versions": True}])
+def test_a_backlog_arrives_whole_from_the_bucket_without_what_has_been_erased(east, west, config):
+    def write(numbers):
+        for first in numbers[::3000]:
+            records = [
+                {"key": f"k{n % 100}", **({"tombstone": True} if n % 11 == 0 else {"value": [n, "x" * 100]})}
+                for n in range(first, first + 3000)
+            ]
+            east.do("POST", f"{T}/records", {"records": records, "producer": {"name": "p", "sequence": first}})
+
+    east.replicate_to(west, paused=True)
+    east.do("PUT", T, config)
+    write(range(12_000))
+    east.do("POST", f"{T}/offload")
+    east.do("DELETE", f"{T}/keys/k7")
+    east.pause(west, False)
+    settle(east)
+    east.pause(west)
+    east.do("POST", f"{T}/offload")
+    write(range(12_000, 42_000))
+    east.do("POST", f"{T}/offload")
+    write(range(42_000, 45_000))
+    east.pause(west, False)
+    settle(east)
+    copies = west.records()
+    assert len(copies) == 45_000 - 120
+    for sent, copy in zip(east.records(), copies, strict=True):
+        origin = copy.pop("origin")
+        assert copy | origin == sent | {"cluster": "east"}
 
 
 def test_a_mesh_of_ten_has_each_record_once_in_its_origins_order(start):

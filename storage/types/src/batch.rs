@@ -55,22 +55,10 @@ impl BatchView<'_> {
 impl Batch {
     /// Reads a stored [`Batch::body`], as [`Batch::stamped`] then placed it.
     pub fn decode(body: Bytes, first: Offset, time: Timestamp, producer: Option<Producer>) -> Result<Self> {
-        Self::decode_checking(body, first, time, producer, |_| Ok(()))
-    }
-
-    /// As [`Self::decode`], and fails with the first record that `check` refuses.
-    pub fn decode_checking(
-        body: Bytes,
-        first: Offset,
-        time: Timestamp,
-        producer: Option<Producer>,
-        mut check: impl FnMut(&StoredRecord<'_>) -> Result<()>,
-    ) -> Result<Self> {
         let mut batch =
             Self { base_offset: first, base_time: time, end_offset: first, producer, body, ..Self::default() };
         let (mut records, mut count, mut may_have) = (batch.iter(), 0, Fields::default());
         for stored in records.by_ref() {
-            check(&stored)?;
             may_have.note(&stored.record);
             count += 1;
         }

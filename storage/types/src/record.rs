@@ -48,13 +48,13 @@ pub struct StoredRecord<'a> {
 
 impl<'a> StoredRecord<'a> {
     /// Writes it with its offset and publish time as steps from `previous`, which must not lie after it.
-    #[inline]
+    #[inline(always)]
     pub fn encode_after(&self, (offset, time): (Offset, Timestamp), out: &mut Vec<u8>) {
         let step = Step { skipped_offsets: self.offset.0 - offset.0, micros: self.publish_time.0.wrapping_sub(time.0) };
         self.record.encode(step, out);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode_after((offset, time): (Offset, Timestamp), input: &mut &'a [u8]) -> Option<Self> {
         let (record, step) = Record::decode(input)?;
         let publish_time = Timestamp(time.0.wrapping_add(step.micros));

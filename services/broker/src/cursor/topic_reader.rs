@@ -9,10 +9,10 @@ use async_stream::try_stream;
 use async_trait::async_trait;
 use esker_cold::keys::KeyQuery;
 use esker_cold::query::TopicRecords;
-use esker_cold::{ColdReader, ColdRun, ReadTally};
+use esker_cold::{ColdReader, ColdRun, Piece, ReadTally};
 use esker_types::{Batch, Error, ErrorCode, Offset, Position, Result, Timestamp, TopicName, limits};
 use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::context::Context;
@@ -26,6 +26,7 @@ const LARGEST_FETCH_BYTES: u64 = 4 * limits::MIB as u64;
 const WAIT_PER_CALL: Duration = Duration::from_secs(20);
 
 type Batches = BoxStream<'static, Result<Batch>>;
+type Pieces = BoxStream<'static, Result<Piece>>;
 
 /// Stays with one topic: if that is deleted it fails, even when the name is in use again.
 #[derive(Clone)]
@@ -99,7 +100,12 @@ impl TopicReader {
     }
 
     /// Ends at `offsets.end`, or when it has reached the topic's end. No batch is empty.
-    pub(crate) fn stream(&self, mut offsets: Range<Offset>) -> Batches {
+    pub(crate) fn stream(&self, offsets: Range<Offset>) -> Batches {
+        self.pieces(offsets, false).map_ok(|piece| piece.records).boxed()
+    }
+
+    /// As [`Self::stream`], with `keeps_pages` as in [`ColdReader::read_pieces`].
+    pub(crate) fn pieces(&self, mut offsets: Range<Offset>, keeps_pages: bool) -> Pieces {
         let reader = self.clone();
         Box::pin(try_stream! {
             let mut max_bytes = FIRST_FETCH_BYTES;
@@ -118,32 +124,33 @@ impl TopicReader {
                     offsets.start = batch.end_offset();
                     let batch = fetched.erasures.sift(batch)?;
                     if !batch.is_empty() {
-                        yield batch;
+                        yield batch.into();
                     }
                 }
-                let end = offsets.end;
+                // A page would carry an erased record's value along.
+                let (end, keeps_pages) = (offsets.end, keeps_pages && fetched.erasures.is_empty());
+                let read = |run: &ColdRun, from| reader.cold.read_pieces(run.clone(), from..end, keeps_pages);
                 let mut runs = fetched.cold.into_iter().take_while(|run| run.offsets.start < end).peekable();
-                let mut ahead: Option<Batches> = None;
+                let mut ahead: Option<Pieces> = None;
                 'runs: while let Some(run) = runs.next() {
-                    let cold = &reader.cold;
-                    let mut batches = ahead.take().unwrap_or_else(|| cold.read(run.clone(), offsets.clone()));
-                    while let Some(batch) = batches.next().await {
-                        let batch = match batch {
+                    let mut pieces = ahead.take().unwrap_or_else(|| read(&run, offsets.start));
+                    while let Some(piece) = pieces.next().await {
+                        let mut piece = match piece {
                             Err(error) if error.code == ErrorCode::DataDamaged => {
                                 unreadable = Some((run, error));
                                 break 'runs;
                             }
-                            batch => batch?,
+                            piece => piece?,
                         };
-                        reader.broker.context.metrics.cold_read_bytes.inc_by(batch.byte_len() as u64);
-                        offsets.start = batch.end_offset();
-                        let batch = fetched.erasures.sift(batch)?;
-                        if !batch.is_empty() {
-                            yield batch;
+                        reader.broker.context.metrics.cold_read_bytes.inc_by(piece.byte_len() as u64);
+                        offsets.start = piece.records.end_offset();
+                        piece.records = fetched.erasures.sift(piece.records)?;
+                        if !piece.records.is_empty() {
+                            yield piece;
                         }
                         // Only a reader that came back for more gets the next file opened for it.
                         if let (None, Some(next)) = (&ahead, runs.peek()) {
-                            ahead = Some(started(cold, next, end));
+                            ahead = Some(started(read(next, next.offsets.start)));
                         }
                     }
                     offsets.start = run.offsets.end;
@@ -156,15 +163,15 @@ impl TopicReader {
     }
 }
 
-/// A run's records, with the first batch already on its way.
-fn started(cold: &ColdReader, run: &ColdRun, end: Offset) -> Batches {
-    let first = AbortOnDropHandle::new(tokio::spawn(cold.read(run.clone(), run.offsets.start..end).into_future()));
-    let batches = stream::once(first).flat_map(|outcome| match outcome {
+/// The same, with the first already on its way.
+fn started(pieces: Pieces) -> Pieces {
+    let first = AbortOnDropHandle::new(tokio::spawn(pieces.into_future()));
+    let pieces = stream::once(first).flat_map(|outcome| match outcome {
         Ok((None, _)) => stream::empty().boxed(),
         Ok((first, rest)) => stream::iter(first).chain(rest).boxed(),
         Err(error) => stream::iter([Err(Error::internal(error.to_string()))]).boxed(),
     });
-    batches.boxed()
+    pieces.boxed()
 }
 
 #[async_trait]

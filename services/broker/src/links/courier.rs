@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
 use esker_types::link::Link;
 use esker_types::{ClusterId, Error, Result, TopicName, limits};
 use futures::{FutureExt, StreamExt, stream};
@@ -15,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::line::Line;
-use super::wire::{Done, Errand, ITEMS, Item, MANIFEST_BYTES, Manifest, by_size, byte_len, malformed, pack};
+use super::wire::{Body, Done, Errand, ITEMS, Item, MANIFEST_BYTES, Manifest, Shipment, by_size, malformed};
 
 /// Records that are read and not yet answered. With a round trip of 100 ms, it lets 640 MiB through in a second.
 const WINDOW_BYTES: usize = 64 * limits::MIB;
@@ -33,7 +32,8 @@ pub(super) struct Health {
 
 struct Parcel {
     item: Item,
-    body: Bytes,
+    body: Body,
+    weight: usize,
     answer: Answer,
 }
 
@@ -44,6 +44,8 @@ struct Answer {
 
 pub(super) struct Courier {
     pub link: Link,
+    /// This cluster's name.
+    own: String,
     pub health: watch::Receiver<Health>,
     /// Compressed.
     pub sent_bytes: Counter,
@@ -87,6 +89,7 @@ impl Courier {
         };
         Self {
             link: link.clone(),
+            own: own.to_owned(),
             health: watched,
             sent_bytes,
             stretch_bytes,
@@ -107,6 +110,11 @@ impl Courier {
         }
     }
 
+    /// A page cannot be divided, so it would not keep to a low rate.
+    pub(super) fn takes_pages(&self) -> bool {
+        self.stretch_bytes == REQUEST_BYTES
+    }
+
     /// Room for one stretch, to be taken before it is read.
     pub(super) async fn room(&self) -> Option<OwnedSemaphorePermit> {
         self.window.clone().acquire_many_owned(self.stretch_bytes as u32).await.ok()
@@ -117,18 +125,19 @@ impl Courier {
         &self,
         topic: &TopicName,
         errand: Errand,
-        body: Bytes,
+        body: Body,
         room: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Result<Done>> + use<> {
         let (sender, answered) = oneshot::channel();
-        let room = room.and_then(|mut room| room.split(body.len().min(room.num_permits())));
-        let item = Item { topic: topic.clone(), errand, body_bytes: body.len() as u32 };
-        let _ = self.parcels.send(Parcel { item, body, answer: Answer { sender, _room: room } });
+        let item = Item { topic: topic.clone(), errand, body_bytes: body.byte_len() as u32 };
+        let weight = item.weight(&self.own);
+        let room = room.and_then(|mut room| room.split(weight.min(room.num_permits())));
+        let _ = self.parcels.send(Parcel { item, body, weight, answer: Answer { sender, _room: room } });
         answered.map(|answer| answer.unwrap_or_else(|_| Err(Error::unavailable("the link has been changed"))))
     }
 
     pub(super) async fn ask(&self, topic: &TopicName, errand: Errand) -> Result<Done> {
-        self.send(topic, errand, Bytes::new(), None).await
+        self.send(topic, errand, Body::default(), None).await
     }
 }
 
@@ -156,7 +165,7 @@ impl Road {
             .map(|parcels| self.pack(parcels))
             .buffered(2)
             .then(|(packed, answers)| {
-                let bytes = packed.as_ref().map_or(0, byte_len);
+                let bytes = packed.as_ref().map_or(0, Shipment::byte_len);
                 let takes =
                     self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(bytes as f64 / rate as f64));
                 let mut free_at = free_at.lock();
@@ -173,17 +182,19 @@ impl Road {
             .await;
     }
 
-    async fn pack(&self, parcels: Vec<Parcel>) -> (Result<[Bytes; 2]>, Vec<Answer>) {
+    async fn pack(&self, parcels: Vec<Parcel>) -> (Result<Shipment>, Vec<Answer>) {
+        let weight = parcels.iter().map(|parcel| parcel.weight).sum();
         let (items, (bodies, answers)): (_, (Vec<_>, _)) =
-            parcels.into_iter().map(|Parcel { item, body, answer }| (item, (body, answer))).unzip();
+            parcels.into_iter().map(|Parcel { item, body, answer, .. }| (item, (body, answer))).unzip();
         let manifest = Manifest { from: self.names.0.clone(), to: self.names.1.clone(), items };
-        (by_size(bodies.iter().map(Bytes::len).sum(), move || pack(&manifest, &bodies)).await, answers)
+        let to_compress = bodies.iter().map(|body| body.plain.len()).sum();
+        (by_size(to_compress, move || Shipment::pack(&manifest, &bodies, weight)).await, answers)
     }
 
-    async fn deliver(&self, packed: Result<[Bytes; 2]>, answers: Vec<Answer>) {
+    async fn deliver(&self, packed: Result<Shipment>, answers: Vec<Answer>) {
         let receipt = async {
             let packed = packed?;
-            let bytes = byte_len(&packed) as u64;
+            let bytes = packed.byte_len() as u64;
             let receipt = self.line.as_ref().map_err(Error::clone)?.post(packed).await?;
             self.sent_bytes.inc_by(bytes);
             Ok::<_, Error>(receipt)
@@ -213,7 +224,7 @@ async fn gather(queue: &mut mpsc::UnboundedReceiver<Parcel>, patience: Duration)
     let (mut parcels, mut body_bytes, mut item_bytes) = (Vec::new(), 0, 0);
     let mut next = timeout(patience, queue.recv()).await.ok().flatten();
     while let Some(parcel) = next {
-        body_bytes += parcel.body.len();
+        body_bytes += parcel.weight;
         item_bytes += postcard::experimental::serialized_size(&parcel.item).unwrap_or(0);
         parcels.push(parcel);
         let has_room = body_bytes < REQUEST_BYTES / 2 && item_bytes < MANIFEST_BYTES / 4 && parcels.len() < ITEMS;

@@ -4,14 +4,13 @@ use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use esker_types::link::Link;
 use esker_types::{Error, Result, quoted};
 use futures::stream;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use reqwest::{Body, Certificate, Url};
 
-use super::wire::{MANIFEST_BYTES, Packed, Receipt, byte_len};
+use super::wire::{MANIFEST_BYTES, Packed, Receipt, Shipment};
 use crate::access::{causes_of, is_loopback};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -59,17 +58,17 @@ impl Line {
         Ok(Self { http, urls, current: AtomicUsize::new(0) })
     }
 
-    pub(super) async fn post(&self, packed: [Bytes; 2]) -> Result<Receipt> {
+    pub(super) async fn post(&self, packed: Shipment) -> Result<Receipt> {
         let at = self.current.load(Ordering::Relaxed);
         let answer = self.post_to(&self.urls[at], packed).await;
         answer.inspect_err(|_| self.current.store((at + 1) % self.urls.len(), Ordering::Relaxed))
     }
 
-    async fn post_to(&self, url: &str, packed: [Bytes; 2]) -> Result<Receipt> {
+    async fn post_to(&self, url: &str, packed: Shipment) -> Result<Receipt> {
         let failed = |error: reqwest::Error| Error::unavailable(causes_of(&error));
         let request = self.http.post(url).header(CONTENT_TYPE, "application/octet-stream");
-        let request = request.header(CONTENT_LENGTH, byte_len(&packed));
-        let request = request.body(Body::wrap_stream(stream::iter(packed.map(Ok::<_, Infallible>))));
+        let request = request.header(CONTENT_LENGTH, packed.byte_len());
+        let request = request.body(Body::wrap_stream(stream::iter(packed.0.into_iter().map(Ok::<_, Infallible>))));
         let (mut answer, mut body) = (request.send().await.map_err(failed)?, Vec::new());
         while let Some(chunk) = answer.chunk().await.map_err(failed)?.filter(|_| body.len() <= MANIFEST_BYTES) {
             body.extend_from_slice(&chunk);

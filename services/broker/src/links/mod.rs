@@ -7,9 +7,11 @@
 mod admin;
 mod agenda;
 mod courier;
+mod freight;
 mod gauges;
 mod line;
 mod positions;
+mod reading;
 mod receives;
 mod sends;
 mod wire;

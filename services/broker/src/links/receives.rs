@@ -3,36 +3,15 @@
 use bytes::Bytes;
 use esker_types::link::check_cluster_name;
 use esker_types::usage::{Resource, Usage};
-use esker_types::{
-    Batch, ConfigChange, Error, Offset, Result, StoredRecord, Timestamp, TopicConfig, TopicName, limits, quoted,
-};
+use esker_types::{ConfigChange, Error, Offset, Result, TopicConfig, TopicName, quoted};
 use futures::future::join_all;
 
-use super::wire::{Done, Errand, ITEMS, Item, Manifest, Packed, Receipt, Stretch, by_size, malformed, pack};
+use super::freight::unload;
+use super::wire::{
+    Contents, Done, Errand, ITEMS, Item, Manifest, Packed, Receipt, Shipment, Stretch, by_size, malformed,
+};
 use crate::shard::HomeChange;
 use crate::{Broker, calls};
-
-/// The records, if they are what `origin` may have made of the stretch.
-fn checked(body: Bytes, origin: &str, stretch: &Stretch) -> Result<Batch> {
-    let (mut place, mut next) = (Offset(0), stretch.offsets.start);
-    let check = |&StoredRecord { offset, publish_time, record }: &StoredRecord<'_>| {
-        let from = record.origin.filter(|it| it.cluster == origin && (next..stretch.offsets.end).contains(&it.offset));
-        let from = from.filter(|_| (offset, publish_time, record.expected_version) == (place, Timestamp(0), None));
-        // Dead letters' headers may take a record past the usual limit.
-        let from = from.filter(|_| record.size() <= limits::RECORD_BYTES + limits::MIB);
-        let from = from.ok_or_else(|| Error::invalid("a record does not fit its stretch"))?;
-        for time in [record.event_time, record.deliver_at, Some(from.publish_time)].into_iter().flatten() {
-            Timestamp::from_micros(time.0)?;
-        }
-        (place, next) = (place.next(), from.offset.next());
-        Ok(())
-    };
-    let batch = Batch::decode_checking(body, Offset(0), Timestamp(0), None, check).map_err(malformed)?;
-    if stretch.has_key_versions && batch.len() > limits::VERSIONED_APPEND_RECORDS + limits::PULSAR_BATCH_MESSAGES {
-        return Err(malformed("a stretch has too many records"));
-    }
-    Ok(batch)
-}
 
 fn body_of_each(items: &[Item], mut bodies: Bytes, mut tail: Bytes) -> Option<Vec<Bytes>> {
     let next = |item: &Item| {
@@ -53,8 +32,8 @@ impl Broker {
     ) -> Result<Bytes> {
         self.require_token()?;
         let packed = Packed::of(packed)?;
-        let tail = packed.tail.clone();
-        reserve(packed.plain_bytes + tail.len()).await?;
+        let (tail, weight) = (packed.tail.clone(), packed.weight);
+        reserve(weight.max(packed.plain_bytes + tail.len())).await?;
         let (Manifest { from, to, items }, bodies) = by_size(packed.plain_bytes, || packed.unpack()).await?;
         let own = &self.context.settings.cluster;
         check_cluster_name(&from)?;
@@ -65,9 +44,12 @@ impl Broker {
             )));
         }
         let bodies = body_of_each(&items, bodies, tail).ok_or_else(|| malformed("its items do not fit it"))?;
+        if items.iter().map(|item| item.weight(&from)).sum::<usize>() > weight {
+            return Err(malformed("its items weigh more than it says"));
+        }
         let work = items.into_iter().zip(bodies).map(|(item, body)| Box::pin(self.carry_out(&from, item, body)));
         let receipt = Receipt { outcomes: join_all(work).await, cluster: self.context.roster().view.cluster.id };
-        Ok(pack(&receipt, &[])?.concat().into())
+        Ok(Shipment::pack(&receipt, &[], 0)?.0.concat().into())
     }
 
     async fn carry_out(&self, from: &str, Item { topic, errand, .. }: Item, body: Bytes) -> Result<Done> {
@@ -75,7 +57,9 @@ impl Broker {
         match errand {
             Errand::Create { config, is_copy } => self.create_copy(&topic, config, from, is_copy).await,
             Errand::Schema(definition) => self.adopt_schema(&topic, definition).await.map(Done::Schema),
-            Errand::Records(stretch) => self.take_records(topic, from, stretch, body).await.map(Done::Records),
+            Errand::Records(stretch, contents) => {
+                self.take_records(topic, from, stretch, contents, body).await.map(Done::Records)
+            }
             Errand::Home { cluster, epoch, is_forced } => {
                 check_cluster_name(&cluster)?;
                 let change = HomeChange::Announced {
@@ -111,9 +95,16 @@ impl Broker {
         }
     }
 
-    async fn take_records(&self, name: TopicName, from: &str, stretch: Stretch, body: Bytes) -> Result<Offset> {
+    async fn take_records(
+        &self,
+        name: TopicName,
+        from: &str,
+        stretch: Stretch,
+        contents: Contents,
+        body: Bytes,
+    ) -> Result<Offset> {
         let (origin, described) = (from.to_owned(), stretch.clone());
-        let records = by_size(body.len(), move || checked(body, &origin, &described)).await?;
+        let records = by_size(body.len(), move || unload(&body, &contents, &origin, &described)).await?;
         if !records.is_empty() {
             self.context.admit_records(&name, &records)?;
         }

@@ -4,18 +4,15 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use bytes::Bytes;
-use esker_types::{
-    Batch, BatchBuilder, Bundling, ClusterId, ErrorCode, Offset, Origin, Record, Result, StoredRecord, Timestamp,
-    TopicConfig, TopicName, limits,
-};
+use esker_types::{ClusterId, ErrorCode, Offset, Result, Timestamp, TopicConfig, TopicName, limits};
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, TryStreamExt};
 use tokio::time::Instant;
 
 use super::agenda::Agenda;
-use super::wire::{Done, Errand, Stretch, by_size, malformed};
+use super::freight::{load, origin_bytes};
+use super::reading::Reading;
+use super::wire::{Contents, Done, Errand, Stretch, by_size, malformed};
 use crate::Broker;
 use crate::cursor::TopicReader;
 use crate::shard::Shard;
@@ -27,8 +24,6 @@ use crate::state::rows::TopicHead;
 const TURN: Duration = Duration::from_secs(10);
 /// Within a turn, how far it has come is stored this often, and its lag brought up to date.
 const NOTE_EVERY: Duration = Duration::from_secs(1);
-/// A stretch grows to this so as not to part records that a protocol sent as one.
-const BUNDLE_BYTES: usize = limits::PULSAR_CHUNKED_BYTES + limits::RECORD_BYTES;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Behind {
@@ -49,6 +44,8 @@ pub(super) struct Sender<'a> {
 pub(super) struct Standing {
     pub head: TopicHead,
     pub outflow: Outflow,
+    /// What the shard has of that.
+    stored: Outflow,
     home: Home,
 }
 
@@ -69,8 +66,8 @@ impl Standing {
         self.home.epoch > self.outflow.home_epoch && (self.home.is_forced || self.home.open_transactions == 0)
     }
 
-    fn stretch(&self, offsets: Range<Offset>, follows_another: bool) -> Errand {
-        Errand::Records(Stretch {
+    fn stretch(&self, offsets: Range<Offset>, follows_another: bool, contents: Contents) -> Errand {
+        let stretch = Stretch {
             log: self.head.topic.id,
             restores: self.head.restores.clone(),
             start: self.head.start_offset,
@@ -78,56 +75,9 @@ impl Standing {
             follows_another,
             has_key_versions: self.head.config.has_key_versions(),
             is_from_copy: self.home.is_copy,
-        })
+        };
+        Errand::Records(stretch, contents)
     }
-}
-
-/// A topic's records, in pieces that suit a stretch.
-struct Reading {
-    batches: BoxStream<'static, Result<Batch>>,
-    rest: Batch,
-    most_records: usize,
-}
-
-impl Reading {
-    /// Empty at the end.
-    async fn next(&mut self, bytes: usize) -> Result<Vec<Batch>> {
-        let (mut taken, mut records, mut size, mut continues) = (Vec::new(), 0, 0, false);
-        while (size < bytes / 2 && records < self.most_records) || (continues && size < BUNDLE_BYTES) {
-            if self.rest.is_empty() {
-                let Some(batch) = self.batches.try_next().await? else { break };
-                self.rest = batch;
-            }
-            let before = size;
-            taken.push(self.rest.take_while(|stored, with_record| {
-                let is_wanted = continues && size < BUNDLE_BYTES || size < bytes && records < self.most_records;
-                if is_wanted {
-                    (records, size) = (records + 1, before + with_record);
-                    continues = stored.record.protocol.is_some() && Bundling::of(&stored.record).continues;
-                }
-                is_wanted
-            }));
-            if !self.rest.is_empty() {
-                break;
-            }
-        }
-        Ok(taken)
-    }
-}
-
-/// The records that began here, as the other cluster is to store them.
-fn for_export(batches: &[Batch], cluster: &str, schemas: &[(u32, u32)]) -> Bytes {
-    let extra = cluster.len() + 20;
-    let mut out = BatchBuilder::with_capacity(batches.iter().map(|batch| batch.byte_len() + extra * batch.len()).sum());
-    for batch in batches {
-        for StoredRecord { offset, publish_time, record } in batch.iter().filter(|it| it.record.origin.is_none()) {
-            let there = |version| schemas.iter().find(|(here, _)| u64::from(*here) == version).map(|it| it.1.into());
-            let (origin, schema_version) =
-                (Some(Origin { cluster, offset, publish_time }), record.schema_version.and_then(there));
-            out.push_copy(&Record { origin, schema_version, ..record });
-        }
-    }
-    out.finish().body().clone()
 }
 
 fn wanted_next(done: Done) -> Result<Offset> {
@@ -146,7 +96,7 @@ impl Sender<'_> {
                 let outflow = outflow.filter(|row| remote.is_none() || row.remote == remote).unwrap_or_default();
                 let home = if head.config.has_key_versions() { memory.get(&head.topic.home())? } else { None };
                 head.enter(self.shard.context.incarnation);
-                Ok(Some(Standing { head, outflow, home: home.unwrap_or_default() }))
+                Ok(Some(Standing { head, stored: outflow.clone(), outflow, home: home.unwrap_or_default() }))
             })
             .await
     }
@@ -168,20 +118,21 @@ impl Sender<'_> {
     /// `is_wary` sends only one stretch, since the last turn failed.
     pub(super) async fn send_topic(&self, name: &TopicName, remote: ClusterId, is_wary: bool) -> Result<()> {
         let Some(mut standing) = self.standing(name).await? else { return Ok(()) };
-        let (before, began) = (standing.outflow.clone(), Instant::now());
         standing.outflow.remote = Some(remote);
         let outcome = self.send_all(name, &mut standing, is_wary).await;
         if outcome.as_ref().is_err_and(|error| error.code == ErrorCode::NotFound) {
             standing.outflow = Outflow::default();
         }
-        if standing.outflow != before || began.elapsed() > NOTE_EVERY {
-            self.store_outflow(name, &standing).await?;
-        }
-        outcome
+        self.store_outflow(name, &mut standing).await.and(outcome)
     }
 
-    async fn store_outflow(&self, name: &TopicName, Standing { head, outflow, .. }: &Standing) -> Result<()> {
-        self.shard.put_beside(name, head.topic, head.topic.outflow(&self.agenda.link).put(outflow)?).await
+    async fn store_outflow(&self, name: &TopicName, standing: &mut Standing) -> Result<()> {
+        let Standing { head, outflow, stored, .. } = standing;
+        if outflow != stored {
+            self.shard.put_beside(name, head.topic, head.topic.outflow(&self.agenda.link).put(outflow)?).await?;
+            stored.clone_from(outflow);
+        }
+        Ok(())
     }
 
     async fn send_all(&self, name: &TopicName, standing: &mut Standing, is_wary: bool) -> Result<()> {
@@ -209,7 +160,9 @@ impl Sender<'_> {
         let next =
             match self.agenda.courier.ask(name, Errand::Create { config, is_copy: standing.home.is_copy }).await? {
                 Done::Created => start,
-                _ => wanted_next(self.agenda.courier.ask(name, standing.stretch(start..start, false)).await?)?,
+                _ => wanted_next(
+                    self.agenda.courier.ask(name, standing.stretch(start..start, false, Contents::default())).await?,
+                )?,
             };
         standing.outflow = Outflow { remote: standing.outflow.remote, next, partitions, ..Outflow::default() };
         Ok(())
@@ -241,21 +194,24 @@ impl Sender<'_> {
     /// Sends without waiting for answers, for as long as the link has room.
     async fn send_records(&self, name: &TopicName, standing: &mut Standing, is_wary: bool) -> Result<()> {
         let (began, Range { start: mut from, end }) = (Instant::now(), standing.unsent());
-        let batches = TopicReader::new(self.broker, name, standing.head.topic, end).stream(from..end);
-        let most_records =
-            if standing.head.config.has_key_versions() { limits::VERSIONED_APPEND_RECORDS } else { usize::MAX };
-        let mut reading = Reading { batches, rest: Batch::default(), most_records };
+        let (courier, head) = (&self.agenda.courier, &standing.head);
+        let mut reading = Reading {
+            pieces: TopicReader::new(self.broker, name, head.topic, end).pieces(from..end, courier.takes_pages()),
+            rest: None,
+            most_records: if head.config.has_key_versions() { limits::VERSIONED_APPEND_RECORDS } else { usize::MAX },
+            most_bytes: courier.stretch_bytes,
+            origin_bytes: origin_bytes(&self.shard.context.settings.cluster),
+        };
         let (mut unanswered, mut long_read) = (VecDeque::<(Offset, BoxFuture<'static, Result<Done>>)>::new(), None);
         let mut noted = began;
         while from < end {
-            let room = self.agenda.courier.room().await;
-            let batches = reading.next(self.agenda.courier.stretch_bytes).await?;
-            let offsets = from..batches.last().map_or(end, Batch::end_offset);
-            let (cluster, schemas) = (self.shard.context.settings.cluster.clone(), standing.outflow.schemas.clone());
-            let bytes = batches.iter().map(Batch::byte_len).sum();
-            let body = by_size(bytes, move || Ok(for_export(&batches, &cluster, &schemas))).await?;
+            let room = courier.room().await;
+            let (pieces, schemas) = (reading.next().await?, standing.outflow.schemas.clone());
+            let offsets = from..pieces.last().map_or(end, |piece| piece.records.end_offset());
+            let bytes = pieces.iter().map(|piece| piece.records.byte_len()).sum();
+            let (contents, body) = by_size(bytes, move || Ok(load(pieces, from, &schemas))).await?;
             from = offsets.end;
-            let answer = self.agenda.courier.send(name, standing.stretch(offsets, !unanswered.is_empty()), body, room);
+            let answer = courier.send(name, standing.stretch(offsets, !unanswered.is_empty(), contents), body, room);
             unanswered.push_back((from, answer.boxed()));
             while let Some((sent, answer)) =
                 unanswered.front_mut().and_then(|(sent, it)| Some((*sent, it.now_or_never()?)))
@@ -270,7 +226,7 @@ impl Sender<'_> {
                 self.agenda.stir([name.clone()]);
                 noted = Instant::now();
             }
-            long_read = long_read.or_else(|| self.agenda.courier.long_reads.try_acquire().ok());
+            long_read = long_read.or_else(|| courier.long_reads.try_acquire().ok());
             if is_wary || long_read.is_none() || began.elapsed() > TURN {
                 break;
             }
