@@ -124,15 +124,14 @@ shard_calls! {
     140 REPEATABLE Begin { slot: Slot, beginning: Beginning } -> TransactionInfo = |shard| shard.begin(*slot, beginning);
     141 REPEATABLE Join { id: TransactionId, caller: Option<String>, joining: Joining } -> (Enlistment, Option<u32>)
         = |shard| shard.join(*id, caller.as_deref(), joining);
-    142 REPEATABLE Conclude { id: TransactionId, caller: Option<String>, verdict: Option<Verdict> } -> TransactionInfo
-        = |shard| shard.conclude(*id, caller.as_deref(), *verdict);
+    142 REPEATABLE Conclude {
+        id: TransactionId, caller: Option<String>, verdict: Option<Verdict>, next: Option<Beginning>
+    } -> (TransactionInfo, Option<TransactionInfo>)
+        = |shard| shard.conclude(*id, caller.as_deref(), *verdict, next.as_ref());
     143 REPEATABLE EndPart { id: TransactionId, participant: Participant, commits: bool } -> Option<Range<Offset>>
         = |shard| shard.end_part(*id, participant, *commits);
     144 REPEATABLE ClaimRecords { name: TopicName, member: Member, enlistment: Enlistment, claim: Claim } -> ()
         = |shard| shard.claim(name, member, *enlistment, claim);
-    145 REPEATABLE Commit { id: TransactionId, caller: Option<String>, next: Option<Beginning> }
-        -> (TransactionInfo, Option<TransactionInfo>)
-        = |shard| shard.commit_transaction(*id, caller.as_deref(), next.as_ref());
 
     // Stores.
     170 REPEATABLE SeizeStore { name: TopicName, holder: u64 } -> Option<TransactionId>

@@ -58,7 +58,39 @@ impl Broker {
         id: TransactionId,
         timeout: Option<Duration>,
     ) -> Result<(TransactionInfo, Result<TransactionInfo>)> {
-        let beginning = self.beginning(timeout)?;
+        self.commit_and_begin_with(id, self.beginning(timeout)?).await
+    }
+
+    /// Commits the append's transaction once that has the records. With `next`, also begins one with that timeout.
+    pub async fn append_and_commit(
+        &self,
+        topic: &TopicName,
+        append: Append,
+        next: Option<Duration>,
+    ) -> Result<(Appended, TransactionInfo, Option<TransactionInfo>)> {
+        let id =
+            append.transaction.ok_or_else(|| Error::invalid("an append can commit only if it names a transaction"))?;
+        let next = next.map(|timeout| self.beginning(Some(timeout))).transpose()?;
+        let appended = self.append(topic, append).await?;
+        let committed = match next {
+            Some(next) => self.commit_and_begin_with(id, next).await.map(|(info, next)| (info, next.ok())),
+            None => self.commit_before(id, None).await,
+        };
+        let (info, next) = committed.map_err(|error| match error.code {
+            // These would invite a plain repeat, which would stage the records twice.
+            ErrorCode::Unavailable | ErrorCode::Throttled => {
+                Error::outcome_unknown(format!("transaction {id} has the records, but its commit failed: {error}"))
+            }
+            _ => error,
+        })?;
+        Ok((appended, info, next))
+    }
+
+    async fn commit_and_begin_with(
+        &self,
+        id: TransactionId,
+        beginning: Beginning,
+    ) -> Result<(TransactionInfo, Result<TransactionInfo>)> {
         let (info, next) = self.commit_before(id, Some(beginning.clone())).await?;
         let next = match next {
             Some(next) => Ok(next),
@@ -72,7 +104,7 @@ impl Broker {
         id: TransactionId,
         next: Option<Beginning>,
     ) -> Result<(TransactionInfo, Option<TransactionInfo>)> {
-        let call = calls::Commit { id, caller: self.transaction_caller()?, next };
+        let call = calls::Conclude { id, caller: self.transaction_caller()?, verdict: Some(Verdict::Commit), next };
         let (info, next) = self.router.call(id.slot(), call).await?;
         if info.state == TransactionState::Committed { Ok((info, next)) } else { Err(info.state.refusal(id)) }
     }
@@ -96,7 +128,8 @@ impl Broker {
     }
 
     async fn conclude(&self, id: TransactionId, verdict: Option<Verdict>) -> Result<TransactionInfo> {
-        self.router.call(id.slot(), calls::Conclude { id, caller: self.transaction_caller()?, verdict }).await
+        let call = calls::Conclude { id, caller: self.transaction_caller()?, verdict, next: None };
+        Ok(self.router.call(id.slot(), call).await?.0)
     }
 
     pub(crate) async fn join(&self, id: TransactionId, joining: Joining) -> Result<(Enlistment, Option<u32>)> {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Enlistment, PARTIES_AT_ONCE};
 use crate::calls;
 use crate::shard::draft::{Draft, Step};
-use crate::shard::{Shard, moving};
+use crate::shard::{Shard, is_moving, moving};
 use crate::state::row::Change;
 use crate::state::transaction_rows::{Coordinated, Participant, Party, Unfinished};
 
@@ -37,6 +37,9 @@ pub(crate) struct Joining {
     /// The parent whose partitions they are, and how many it was taken to have.
     pub layout: Option<(TopicName, u32)>,
 }
+
+/// A transaction, and the one that was begun with its commit.
+pub(super) type Concluded = (TransactionInfo, Option<TransactionInfo>);
 
 /// Never the same twice in this process.
 fn unique_time(now: Timestamp) -> Timestamp {
@@ -157,8 +160,25 @@ impl Shard {
     }
 
     /// Decides, unless that has been done, and answers once every participant has acted on it. Without a verdict it
-    /// decides only what time has.
+    /// decides only what time has. It begins `next` only if that takes no write of its own.
     pub(crate) async fn conclude(
+        &self,
+        id: TransactionId,
+        caller: Option<&str>,
+        verdict: Option<Verdict>,
+        next: Option<&Beginning>,
+    ) -> Result<Concluded> {
+        if verdict == Some(Verdict::Commit) {
+            match self.commit_at_once(id, caller, next).await {
+                Ok(Some(committed)) => return Ok(committed),
+                Err(error) if !is_moving(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok((self.conclude_in_steps(id, caller, verdict).await?, None))
+    }
+
+    async fn conclude_in_steps(
         &self,
         id: TransactionId,
         caller: Option<&str>,

@@ -94,10 +94,10 @@ impl Shard {
 
     /// A participant gets here only if its coordinator is slow, or a restore has made that forget it.
     async fn finish_late(&self, router: &Router, Unfinished { party, .. }: Unfinished) -> Result<()> {
-        let call = calls::Conclude { id: party.transaction, caller: None, verdict: None };
+        let call = calls::Conclude { id: party.transaction, caller: None, verdict: None, next: None };
         let state = match router.call(party.transaction.slot(), call).await {
             Err(error) if error.code == ErrorCode::NotFound => TransactionState::Aborted,
-            info => info?.state,
+            concluded => concluded?.0.state,
         };
         match party.participant.filter(|_| state != TransactionState::Open) {
             Some(own) => self.end_part(party.transaction, &own, state == TransactionState::Committed).await.map(drop),

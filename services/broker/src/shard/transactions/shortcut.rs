@@ -1,14 +1,14 @@
 //! Where a topic shares its shard with the coordinator, one write takes the steps of both. It leaves the rows that the
 //! long way would, so either can follow the other.
 
-use esker_types::transaction::{TransactionId, TransactionInfo, TransactionState};
+use esker_types::transaction::{TransactionId, TransactionState};
 use esker_types::{Error, Result, TopicName};
 use serde::{Deserialize, Serialize};
 
-use super::coordinator::owned;
-use super::{Beginning, Enlistment, Joining, Verdict};
+use super::coordinator::{Concluded, owned};
+use super::{Beginning, Enlistment, Joining};
 use crate::shard::draft::{Draft, Step};
-use crate::shard::{Shard, is_moving, moving};
+use crate::shard::{Shard, moving};
 use crate::state::transaction_rows::{OpenPart, Participant, Party};
 
 /// How an append comes into its transaction.
@@ -48,34 +48,18 @@ impl Draft<'_> {
     }
 }
 
-type Committed = (TransactionInfo, Option<TransactionInfo>);
-
 impl Shard {
-    /// As [`Self::conclude`]. It begins `next` only if that takes no write of its own.
-    pub(crate) async fn commit_transaction(
-        &self,
-        id: TransactionId,
-        caller: Option<&str>,
-        next: Option<&Beginning>,
-    ) -> Result<Committed> {
-        match self.commit_at_once(id, caller, next).await {
-            Ok(Some(committed)) => Ok(committed),
-            Err(error) if !is_moving(&error) => Err(error),
-            _ => Ok((self.conclude(id, caller, Some(Verdict::Commit)).await?, None)),
-        }
-    }
-
     fn is_home_of(&self, name: &TopicName) -> bool {
         self.slots.contains(&self.context.roster().view.slot_of(name))
     }
 
     /// `None` unless it is open, and has only one participant, which is a topic of this shard.
-    async fn commit_at_once(
+    pub(super) async fn commit_at_once(
         &self,
         id: TransactionId,
         caller: Option<&str>,
         next: Option<&Beginning>,
-    ) -> Result<Option<Committed>> {
+    ) -> Result<Option<Concluded>> {
         let key = Party::coordinator(id).coordinated();
         let seen = owned(self.inspect(|memory| memory.get(&key)).await?, id, caller)?;
         let [participant @ Participant::Topic(name)] = &seen.participants[..] else { return Ok(None) };
