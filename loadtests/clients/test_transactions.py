@@ -76,6 +76,28 @@ def test_a_commit_may_begin_the_next(esker):
     assert esker.values(OUT) == [{"v": "first"}, "second"]
 
 
+def test_the_last_append_may_commit_and_a_refused_one_does_not(esker):
+    transaction = staged(esker, "first")
+    esker.do("POST", f"{S}/ack?transaction={transaction}", {"offsets": [0]})
+    within, last = f"{OUT}/records?transaction={transaction}", {"records": [{"value": "last"}]}
+    for cause, path, body in [
+        ("names a transaction", f"{OUT}/records?commit=true", last),
+        ("only with commit=true", f"{within}&next=60s", last),
+        ("timeout", f"{within}&commit=true&next=2h", last),
+        ("key_versions", f"{within}&commit=true", {"records": [{"key": "k", "value": 0, "expected_version": 0}]}),
+    ]:
+        assert cause in esker.refusal("POST", path, body)["message"]
+    assert esker.values(OUT) == [] and esker.do("GET", S)["backlog"] == 2
+
+    answer = esker.do("POST", f"{within}&commit=true&next=60s", last)
+    following = answer["commit"].pop("next")["id"]
+    assert esker.values(OUT) == [{"v": "first"}, "last"] and esker.do("GET", S)["backlog"] == 1
+    assert esker.refusal("POST", f"{within}&commit=true", last)["details"]["state"] == "committed"
+    assert answer["commit"] == esker.do("POST", f"/v1/transactions/{transaction}/commit")
+    only = esker.do("POST", f"{OUT}/records?transaction={following}&commit=true", last)["commit"]
+    assert only["appended"] == [{"topic": "acme/shop/orders_out", "first_offset": 2, "count": 1}] and "next" not in only
+
+
 def test_an_abandoned_one_times_out(esker):
     transaction = staged(esker, "late", timeout="2s")
     until(lambda: esker.do("GET", f"/v1/transactions/{transaction}")["state"] == "timed_out")

@@ -4,11 +4,10 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
-use esker_types::transaction::TransactionId;
 use esker_types::{Appended, Batch, Error, IdempotencyKey, Producer, ProducerName, Result, TopicName, envelope};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
+use reqwest::{Method, RequestBuilder};
 
 use crate::Client;
 use crate::transport::Effect;
@@ -30,32 +29,30 @@ impl Client {
 
     /// As [`Client::append`], for a body from [`encode_arrow`].
     pub async fn append_encoded(&self, topic: &TopicName, body: Bytes, options: &AppendOptions) -> Result<Appended> {
-        self.append_in(None, topic, body, options).await
+        self.append_with(topic, body, options, |request| request).await.map(Appended::from)
     }
 
-    pub(crate) async fn append_in(
+    /// `build` adds to each try's request.
+    pub(crate) async fn append_with(
         &self,
-        transaction: Option<TransactionId>,
         topic: &TopicName,
         body: Bytes,
         AppendOptions { producer, idempotency_key }: &AppendOptions,
-    ) -> Result<Appended> {
+        build: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<AppendAnswer> {
         let effect =
             if producer.is_some() || idempotency_key.is_some() { Effect::Idempotent } else { Effect::OncePerRequest };
         let path = format!("/v1/topics/{topic}/records");
-        let answer = self.call::<AppendAnswer>(effect, Method::POST, &path, |mut request| {
+        self.call(effect, Method::POST, &path, |mut request| {
             if let Some(Producer { name, sequence }) = producer {
                 request = request.query(&[("producer", name.as_str()), ("sequence", &sequence.to_string())]);
-            }
-            if let Some(id) = transaction {
-                request = request.query(&[("transaction", id.to_string())]);
             }
             if let Some(key) = idempotency_key {
                 request = request.header(IDEMPOTENCY_KEY_HEADER, key.as_str());
             }
-            request.header(CONTENT_TYPE, media::ARROW).body(body.clone())
-        });
-        answer.await.map(Appended::from)
+            build(request).header(CONTENT_TYPE, media::ARROW).body(body.clone())
+        })
+        .await
     }
 
     /// The sequence that the producer's next new record must have, which is how many it has stored.

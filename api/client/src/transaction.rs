@@ -1,10 +1,10 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use esker_types::transaction::TransactionId;
-use esker_types::{Appended, Batch, Error, ErrorCode, Result, TopicName};
+use esker_types::{Appended, Batch, Detail, Error, ErrorCode, Result, TopicName, limits};
 use reqwest::Method;
 
 use crate::transport::Effect;
@@ -24,6 +24,16 @@ struct Open {
     appends: AtomicU64,
     /// Requests that have begun, and have not succeeded.
     unfinished: AtomicUsize,
+    /// The first commit fixes it, as `None` if there is none by then.
+    last: OnceLock<Option<LastAppend>>,
+}
+
+/// Records that go in the commit's request.
+struct LastAppend {
+    topic: TopicName,
+    body: Bytes,
+    options: AppendOptions,
+    tries: AtomicUsize,
 }
 
 impl Client {
@@ -35,7 +45,13 @@ impl Client {
 
     fn open(&self, begun: &TransactionDescription) -> Result<Transaction> {
         let id = begun.id.parse().map_err(|error| self.unintelligible(error))?;
-        Ok(Transaction(Arc::new(Open { client: self.clone(), id, appends: 0.into(), unfinished: 0.into() })))
+        Ok(Transaction(Arc::new(Open {
+            client: self.clone(),
+            id,
+            appends: 0.into(),
+            unfinished: 0.into(),
+            last: OnceLock::new(),
+        })))
     }
 }
 
@@ -51,9 +67,24 @@ impl Transaction {
 
     /// As [`Self::append`], for a body from [`encode_arrow`].
     pub async fn append_encoded(&self, topic: &TopicName, body: Bytes) -> Result<Appended> {
+        let (options, within) = (self.next_options()?, [("transaction", self.0.id.to_string())]);
+        let request = self.0.client.append_with(topic, body, &options, |request| request.query(&within));
+        self.step(request).await.map(Appended::from)
+    }
+
+    /// Keeps a body from [`encode_arrow`] for the commit to send, which saves a request. If the topic refuses it, the
+    /// commit fails with that error and leaves the transaction open. There can be only one.
+    pub fn append_at_commit(&self, topic: &TopicName, body: Bytes) -> Result<()> {
+        let last = LastAppend { topic: topic.clone(), body, options: self.next_options()?, tries: 0.into() };
+        self.0.last.set(Some(last)).map_err(|_| {
+            self.0.unfinished.fetch_add(1, Ordering::SeqCst);
+            Error::invalid("the transaction's commit has begun, or has records to send already")
+        })
+    }
+
+    fn next_options(&self) -> Result<AppendOptions> {
         let key = self.0.appends.fetch_add(1, Ordering::Relaxed).to_string().parse()?;
-        let options = AppendOptions { producer: None, idempotency_key: Some(key) };
-        self.step(self.0.client.append_in(Some(self.0.id), topic, body, &options)).await
+        Ok(AppendOptions { producer: None, idempotency_key: Some(key) })
     }
 
     /// Fails with `transaction_conflict` if another has acknowledged any of the records: abort, and receive again.
@@ -88,8 +119,32 @@ impl Transaction {
             let message = format!("transaction {} has been aborted, as a request in it did not succeed", self.0.id);
             return Err(Error::new(ErrorCode::TransactionEnded, message).with("state", "aborted".to_owned()));
         }
+        if let Some(last) = self.0.last.get_or_init(|| None)
+            && let Some(answer) = self.send_last(last, &body).await?
+        {
+            return Ok(answer);
+        }
         let path = format!("/v1/transactions/{}/commit", self.0.id);
         self.0.client.call(Effect::Idempotent, Method::POST, &path, |request| request.json(&body)).await
+    }
+
+    /// `None` if an earlier try has committed.
+    async fn send_last(&self, last: &LastAppend, commit: &CommitRequest) -> Result<Option<CommitAnswer>> {
+        let timeout = |next: &BeginRequest| next.timeout.unwrap_or(DurationField(limits::TRANSACTION_TIMEOUT));
+        let (within, next) = (self.0.id.to_string(), commit.next.as_ref().map(timeout));
+        let sending = self.0.client.append_with(&last.topic, last.body.clone(), &last.options, |request| {
+            last.tries.fetch_add(1, Ordering::SeqCst);
+            request.query(&[("transaction", within.as_str()), ("commit", "true")]).query(&[("next", next)])
+        });
+        let is_committed = |error: &Error| {
+            error.code == ErrorCode::TransactionEnded
+                && error.details.get("state") == Some(&Detail::Text("committed".into()))
+        };
+        match sending.await {
+            Ok(answer) => Ok(answer.commit.map(|commit| *commit)),
+            Err(error) if is_committed(&error) && last.tries.load(Ordering::SeqCst) > 1 => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub async fn abort(&self) -> Result<()> {

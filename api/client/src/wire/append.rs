@@ -2,6 +2,8 @@ use esker_types::{Appended, Offset, Placement};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::CommitAnswer;
+
 /// Sent once every record of the request is durable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct AppendAnswer {
@@ -19,6 +21,9 @@ pub struct AppendAnswer {
     /// On a topic with key versions, each record's; null without a key, or for a duplicate too old to be placed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_versions: Vec<Option<u64>>,
+    /// Only for a request that commits its transaction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Box<CommitAnswer>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -36,12 +41,19 @@ impl From<Appended> for AppendAnswer {
     fn from(Appended { first_offset, count, duplicates, results, key_versions }: Appended) -> Self {
         let place = |Placement { partition, offset }| RecordPlace { partition, offset: offset.map(|offset| offset.0) };
         let results = results.into_iter().map(place).collect();
-        Self { first_offset: first_offset.map(|offset| offset.0), count, duplicates, results, key_versions }
+        Self {
+            first_offset: first_offset.map(|offset| offset.0),
+            count,
+            duplicates,
+            results,
+            key_versions,
+            commit: None,
+        }
     }
 }
 
 impl From<AppendAnswer> for Appended {
-    fn from(AppendAnswer { first_offset, count, duplicates, results, key_versions }: AppendAnswer) -> Self {
+    fn from(AppendAnswer { first_offset, count, duplicates, results, key_versions, .. }: AppendAnswer) -> Self {
         let place = |RecordPlace { partition, offset }| Placement { partition, offset: offset.map(Offset) };
         let results = results.into_iter().map(place).collect();
         Self { first_offset: first_offset.map(Offset), count, duplicates, results, key_versions }

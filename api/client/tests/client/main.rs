@@ -3,3 +3,4 @@ mod failover;
 mod mock;
 mod producers;
 mod streams;
+mod transactions;

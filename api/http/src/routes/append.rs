@@ -6,7 +6,7 @@ use axum::http::HeaderMap;
 use bytes::Bytes;
 use esker_broker::Append;
 use esker_client::wire::media::{ARROW, BYTES, JSON, NDJSON};
-use esker_client::wire::{AppendAnswer, IDEMPOTENCY_KEY_HEADER};
+use esker_client::wire::{AppendAnswer, CommitAnswer, DurationField, IDEMPOTENCY_KEY_HEADER};
 use esker_types::{Batch, BatchBuilder, Error, Producer, Record, Result, Timestamp, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -43,6 +43,12 @@ pub(super) struct AppendParams {
     sequence: Option<u64>,
     /// The records wait for this transaction's commit, and get their offsets then.
     transaction: Option<String>,
+    /// Commits the transaction once it has these records, which saves a request.
+    #[serde(default)]
+    commit: bool,
+    /// With `commit`, also begins another transaction with this timeout.
+    #[param(value_type = Option<String>, example = "60s")]
+    next: Option<DurationField>,
 }
 
 enum Format {
@@ -167,6 +173,10 @@ pub(super) async fn append(
     let producer = decode::producer(params.producer.as_deref(), params.sequence)?;
     let idempotency_key = single_header(&headers, IDEMPOTENCY_KEY_HEADER)?.map(str::parse).transpose()?;
     let transaction = params.transaction.as_deref().map(str::parse).transpose()?;
+    let (commits, next) = (params.commit, params.next.map(|timeout| timeout.0));
+    if next.is_some() && !commits {
+        return Err(Error::invalid("the parameter next applies only with commit=true").into());
+    }
     let format = Format::choose(media::content_type(&headers)?.as_deref(), params)?;
     let (what, limit) = match format {
         Format::Value { .. } => ("the record", limits::RECORD_BYTES),
@@ -177,14 +187,15 @@ pub(super) async fn append(
     let body = body::read(&headers, request, what, limit, &mut share).await?;
 
     let broker = server.broker.clone();
-    let appended = server.detach(async move {
+    let answer = server.detach(async move {
         let (batch, named_in_body) = format.decode(body, &mut share).await?;
-        broker
-            .append(
-                &topic,
-                Append { batch, producer: producer.or(named_in_body), idempotency_key, step: None, transaction },
-            )
-            .await
+        let append = Append { batch, producer: producer.or(named_in_body), idempotency_key, step: None, transaction };
+        if !commits {
+            return broker.append(&topic, append).await.map(AppendAnswer::from);
+        }
+        let (appended, committed, next) = Box::pin(broker.append_and_commit(&topic, append, next)).await?;
+        let commit = CommitAnswer { committed: committed.into(), next: next.map(Into::into) };
+        Ok(AppendAnswer { commit: Some(Box::new(commit)), ..appended.into() })
     });
-    Ok(Json(appended.await?.into()))
+    Ok(Json(answer.await?))
 }

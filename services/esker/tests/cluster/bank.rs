@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use esker_client::{
     AppendOptions, Client, Consumer, ErrorCode, ReadOptions, Receive, SubscriptionRef, SubscriptionSettings,
+    encode_arrow,
 };
 use esker_loadtests::{LocalCluster, wait_until};
 use esker_types::{Batch, BatchBuilder, ConfigChange, Record, TopicConfig, TopicName};
@@ -66,7 +67,11 @@ async fn apply_one(client: &Client, consumer: &Consumer) -> Result<()> {
     }
     let transaction = client.begin(Some(TIMEOUT)).await?;
     let work = async {
-        transaction.append(&topic("receipts"), &batch_of([(String::new(), transfer.clone(), None)])?).await?;
+        let receipt = batch_of([(String::new(), transfer.clone(), None)])?;
+        match transfer["id"].as_u64().is_some_and(|id| id % 2 == 0) {
+            true => transaction.append_at_commit(&topic("receipts"), encode_arrow(&receipt)?)?,
+            false => drop(transaction.append(&topic("receipts"), &receipt).await?),
+        }
         for entry in &entries {
             transaction.append(&topic("accounts"), entry).await?;
         }
