@@ -18,7 +18,8 @@ use super::wire::{Body, Done, Errand, ITEMS, Item, MANIFEST_BYTES, Manifest, Shi
 
 /// Records that are read and not yet answered. With a round trip of 100 ms, it lets 640 MiB through in a second.
 const WINDOW_BYTES: usize = 64 * limits::MIB;
-const REQUEST_BYTES: usize = limits::MIB;
+/// A full request has at least half of this, so the window fills before the requests run out.
+const REQUEST_BYTES: usize = 2 * limits::MIB;
 const REQUESTS_AT_ONCE: usize = 64;
 /// An idle link asks this often who answers, and so learns of an outage, its end, and a restore.
 const GREET_EVERY: Duration = Duration::from_secs(1);
