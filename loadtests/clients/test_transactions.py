@@ -113,6 +113,7 @@ def test_only_its_subject_can_use_it(esker):
         ("POST", f"/v1/transactions/{transaction}/commit", None),
         ("POST", f"/v1/transactions/{transaction}/abort", None),
         ("POST", f"{OUT}/records?transaction={transaction}", {"records": [{"value": 0}]}),
+        ("POST", f"{T}/records?transaction={transaction}&commit=true", {"records": [{"value": 0}]}),
         ("POST", f"{S}/ack?transaction={transaction}", {"offsets": [0]}),
     ]:
         assert esker.ask(method, path, body, headers=other).status_code == 404, path

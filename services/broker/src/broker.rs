@@ -83,13 +83,23 @@ impl Broker {
     /// Returns once the append's place in the topic is fixed, so that a connection can pipeline the next one.
     /// On a partitioned topic that is when it is durable. Creates the topic if it is missing.
     pub async fn submit(&self, topic: &TopicName, append: Append) -> Result<PendingAppend> {
-        self.require_keys("append", Right::Produce, topic, |keys| keys.include_all(&append.batch))?;
-        self.context.admit_records(topic, &append.batch)?;
-        self.context.pace_append(topic, &append.batch).await;
-        let (records, bytes) = (append.batch.len() as u64, append.batch.byte_len() as u64);
+        let (span, count) = self.admit_append(topic, &append.batch).await?;
+        let pending = self.place(topic, append).instrument(span.clone()).await?;
+        Ok(pending.map(move |outcome| outcome.inspect(count)).instrument(span).boxed())
+    }
+
+    /// Checks rights and quotas. Gives the append's span, and what counts it once it is stored.
+    pub(crate) async fn admit_append(
+        &self,
+        topic: &TopicName,
+        batch: &Batch,
+    ) -> Result<(tracing::Span, impl FnOnce(&Appended) + use<>)> {
+        self.require_keys("append", Right::Produce, topic, |keys| keys.include_all(batch))?;
+        self.context.admit_records(topic, batch)?;
+        self.context.pace_append(topic, batch).await;
+        let (records, bytes) = (batch.len() as u64, batch.byte_len() as u64);
         let span = tracing::trace_span!(target: "spans", "append", %topic, records, bytes);
         let began = tokio::time::Instant::now();
-        let pending = self.place(topic, append).instrument(span.clone()).await?;
         let (context, topic) = (self.context.clone(), topic.clone());
         let count = move |&Appended { duplicates, .. }: &Appended| {
             context.metrics.duplicate_records.inc_by(duplicates);
@@ -98,7 +108,7 @@ impl Broker {
             context.meters.bill(topic.namespace_text(), traffic);
             context.recent.note(traffic, Some(began.elapsed()));
         };
-        Ok(pending.map(move |outcome| outcome.inspect(count)).instrument(span).boxed())
+        Ok((span, count))
     }
 
     /// Refuses an append that is bound to fail for a right or a quota, before its records are buffered.

@@ -132,6 +132,10 @@ shard_calls! {
         = |shard| shard.end_part(*id, participant, *commits);
     144 REPEATABLE ClaimRecords { name: TopicName, member: Member, enlistment: Enlistment, claim: Claim } -> ()
         = |shard| shard.claim(name, member, *enlistment, claim);
+    145 ONCE CommitWithAppend {
+        id: TransactionId, caller: Option<String>, name: TopicName, records: Batch, next: Option<Beginning>
+    } -> Option<(TransactionInfo, Option<TransactionInfo>)>
+        = |shard| shard.commit_with_append(*id, caller.as_deref(), name, records, next.as_ref());
 
     // Stores.
     170 REPEATABLE SeizeStore { name: TopicName, holder: u64 } -> Option<TransactionId>

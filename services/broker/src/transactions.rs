@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use esker_types::transaction::{TransactionId, TransactionInfo, TransactionState};
 use esker_types::units::format_exact_duration;
-use esker_types::{Appended, Error, ErrorCode, Result, Slot, TopicName, limits};
+use esker_types::{Appended, Error, ErrorCode, Offset, Result, Slot, Timestamp, TopicName, limits};
 use futures::FutureExt;
 use futures::future::join_all;
+use tracing::Instrument;
 
 use crate::partitioned::{divide, placed};
 use crate::shard::{
@@ -71,7 +72,14 @@ impl Broker {
         let id =
             append.transaction.ok_or_else(|| Error::invalid("an append can commit only if it names a transaction"))?;
         let next = next.map(|timeout| self.beginning(Some(timeout))).transpose()?;
-        let appended = self.append(topic, append).await?;
+        let (span, count) = self.admit_append(topic, &append.batch).await?;
+        if let Some((info, next)) = self.commit_in_one_write(id, topic, &append, &next).instrument(span.clone()).await?
+        {
+            let appended = Appended { count: append.batch.len() as u64, ..Appended::default() };
+            count(&appended);
+            return Ok((appended, info, next));
+        }
+        let appended = async { self.stage(id, topic, append).await?.await }.instrument(span).await.inspect(count)?;
         let committed = match next {
             Some(next) => self.commit_and_begin_with(id, next).await.map(|(info, next)| (info, next.ok())),
             None => self.commit_before(id, None).await,
@@ -84,6 +92,23 @@ impl Broker {
             _ => error,
         })?;
         Ok((appended, info, next))
+    }
+
+    /// `None` if the records have to be staged.
+    async fn commit_in_one_write(
+        &self,
+        id: TransactionId,
+        topic: &TopicName,
+        Append { batch, producer, step, .. }: &Append,
+        next: &Option<Beginning>,
+    ) -> Result<Option<(TransactionInfo, Option<TransactionInfo>)>> {
+        let fits = !batch.is_empty() && batch.byte_len() <= limits::TRANSACTION_BYTES;
+        if !fits || step.is_some() || !self.router.shares_shard(id.slot(), topic) {
+            return Ok(None);
+        }
+        let (caller, name, next) = (self.transaction_caller()?, topic.clone(), next.clone());
+        let records = batch.clone().stamped(Offset(0), Timestamp(0), producer.clone());
+        self.router.call(id.slot(), calls::CommitWithAppend { id, caller, name, records, next }).await
     }
 
     async fn commit_and_begin_with(

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use esker_broker::{Append, Broker};
 use esker_types::subscription::{Ack, SubscriptionSettings, SubscriptionType};
-use esker_types::transaction::{TransactionId, TransactionState};
+use esker_types::transaction::{TransactionId, TransactionInfo, TransactionState};
 use esker_types::{Appended, ErrorCode, Offset, Result, Role, limits, partition_for};
 use futures::{FutureExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -385,6 +385,71 @@ async fn a_chained_transaction_on_one_topic_takes_two_writes_and_outlasts_a_cras
     assert_eq!(world.read("t").await, ["plain", "first"]);
 }
 
+async fn commit_with(broker: &Broker, id: TransactionId, topic: &str, append: Append) -> Result<TransactionInfo> {
+    let append = Append { transaction: Some(id), ..append };
+    Ok(broker.append_and_commit(&name(topic), append, None).await?.1)
+}
+
+#[tokio::test]
+async fn an_append_that_carries_the_commit_takes_one_write_and_brings_the_other_parts_along() {
+    let mut world = World::new().await;
+    world.append("t", &["job"]).await;
+    world.append("out", &["plain"]).await;
+    let (broker, first) = (world.broker(), begin(&world.broker()).await);
+    let before = world.metric("append_seconds_count");
+    let append = Append { transaction: Some(first), ..sequenced("p", 7, &["first"]) };
+    let (_, _, second) = broker.append_and_commit(&name("out"), append, Some(Duration::from_secs(600))).await.unwrap();
+    assert_eq!(world.metric("append_seconds_count") - before, 1);
+
+    let (second, queue) = (second.unwrap().id, world.queue().with(shared()).await);
+    claim(&queue, second, &queue.take("c", 1).await).await.unwrap();
+    stage(&broker, second, "other", records(&["staged"])).await.unwrap();
+    let committed = commit_with(&broker, second, "out", records(&["second"])).await.unwrap();
+    assert_eq!(committed.appended, [(name("out"), Offset(2)..Offset(3)), (name("other"), Offset(0)..Offset(1))]);
+    assert_eq!(queue.stats().await.backlog, 0);
+    drop((broker, queue));
+    world.crash_and_restart().await;
+
+    assert_eq!(world.broker().commit(second).await.unwrap(), committed);
+    assert_eq!(
+        code(commit_with(&world.broker(), second, "out", records(&["second"])).await),
+        ErrorCode::TransactionEnded
+    );
+    assert_eq!(world.read("out").await, ["plain", "first", "second"]);
+    assert_eq!(world.read("other").await, ["staged"]);
+}
+
+#[tokio::test]
+async fn an_append_that_carries_the_commit_is_checked_like_any_other() {
+    let world = World::new().await;
+    let broker = world.broker();
+    world.append("t", &["plain"]).await;
+    validating(&broker, "numbers", None, NUMBER).await;
+    create(&broker, "accounts", None).await;
+    partition(&broker, "parts", 2).await.unwrap();
+    let (aborted, late, id) = (begin(&broker).await, broker.begin(None).await.unwrap().id, begin(&broker).await);
+    broker.abort(aborted).await.unwrap();
+    world.shift_clock(61);
+    for (refusal, id, topic, append) in [
+        (ErrorCode::TransactionEnded, aborted, "t", records(&["aborted"])),
+        (ErrorCode::TransactionEnded, late, "t", records(&["late"])),
+        (ErrorCode::SchemaViolation, id, "numbers", records(&["null"])),
+        (ErrorCode::VersionConflict, id, "accounts", expecting(&[("a", 1)])),
+        (ErrorCode::InvalidRequest, id, "t", expecting(&[("a", 0)])),
+        (ErrorCode::InvalidRequest, id, "t", records(&NONE)),
+    ] {
+        assert_eq!(code(commit_with(&broker, id, topic, append).await), refusal, "{topic}");
+    }
+    // As after a first try that got no further than staging.
+    stage(&broker, id, "t", sequenced("p", 0, &["once"])).await.unwrap();
+    commit_with(&broker, id, "t", sequenced("p", 0, &["once"])).await.unwrap();
+    assert_eq!(world.read("t").await, ["plain", "once"]);
+    for topic in ["numbers", "parts", "new"] {
+        commit_with(&broker, begin(&broker).await, topic, records(&["1"])).await.unwrap();
+        assert_eq!(world.read(topic).await, ["1"]);
+    }
+}
+
 #[tokio::test]
 async fn a_commit_that_races_appends_and_an_abort_has_exactly_what_was_accepted() {
     let world = World::new().await;
@@ -398,23 +463,31 @@ async fn a_commit_that_races_appends_and_an_abort_has_exactly_what_was_accepted(
             tokio::task::yield_now().await;
         }
     };
-    for round in 0..128 {
+    world.append("last", &["plain"]).await;
+    let commit = async |id, carries| match carries {
+        true => commit_with(&broker, id, "last", records(&["carried"])).await,
+        false => broker.commit(id).await,
+    };
+    let mut carried = 0;
+    for (round, carries) in (0..128).flat_map(|round| [(round, false), (round, true)]) {
         let (id, other) = (begin(&broker).await, round % 2);
         let (early, late) = (format!("early {round}"), format!("late {round}"));
         stage(&broker, id, "a", keyed(&[&early])).await.unwrap();
         let (staged, committed, aborted) = tokio::join!(
             after(round / 2 % 4).then(|()| stage(&broker, id, topics[other], keyed(&[&late]))),
-            after(round / 8 % 4).then(|()| broker.commit(id)),
+            after(round / 8 % 4).then(|()| commit(id, carries)),
             after(round / 32 * 2).then(|()| broker.abort(id)),
         );
         assert_ne!(committed.is_ok(), aborted.is_ok());
         if committed.is_ok() {
+            carried += usize::from(carries);
             expected[0].push(early);
             expected[other].extend(staged.ok().map(|_| late));
         }
     }
     assert_eq!([world.read("a").await, world.read("b").await], expected);
-    assert!(expected[0].len() < 128 && !expected[1].is_empty(), "{expected:?}");
+    assert_eq!(world.read("last").await.len(), 1 + carried);
+    assert!(carried > 0 && expected[0].len() < 256 && !expected[1].is_empty(), "{expected:?}");
 }
 
 #[tokio::test]

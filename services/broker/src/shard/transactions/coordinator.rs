@@ -104,13 +104,17 @@ impl Coordinated {
 
 impl Draft<'_> {
     /// With `due` the transaction is looked at again then; without, it is over.
-    pub(super) fn put_coordinated(&mut self, row: &Coordinated, due: Option<Timestamp>) -> Step<()> {
+    fn put_coordinated(&mut self, row: &Coordinated, due: Option<Timestamp>) -> Step<()> {
         let party = Party::coordinator(row.info.id);
         let expires = due.is_none().then(|| self.now().plus(limits::IDEMPOTENCY_WINDOW));
         self.change(Change { expires, ..party.coordinated().put(row)? });
         let key = party.unfinished();
         self.change(due.map_or_else(|| Ok(key.delete()), |due| key.put(&Unfinished { due, party }))?);
         Ok(())
+    }
+
+    pub(super) fn put_decided(&mut self, row: &Coordinated) -> Step<()> {
+        self.put_coordinated(row, (!row.participants.is_empty()).then(|| self.now().plus(HEAD_START)))
     }
 
     pub(super) fn begin(&mut self, slot: Slot, Beginning { owner, timeout }: &Beginning) -> Step<TransactionInfo> {
@@ -193,17 +197,20 @@ impl Shard {
                 (state, _) => state,
             };
             if std::mem::replace(&mut row.info.state, state) != state {
-                let due = (!row.participants.is_empty()).then(|| draft.now().plus(HEAD_START));
-                draft.put_coordinated(&row, due)?;
+                draft.put_decided(&row)?;
             }
             Ok(row)
         });
-        let mut row = decided.await?;
+        self.carry_through(decided.await?).await
+    }
+
+    /// For a row that is durable.
+    pub(super) async fn carry_through(&self, mut row: Coordinated) -> Result<TransactionInfo> {
         if row.info.state == TransactionState::Open || row.participants.is_empty() {
             return Ok(row.info);
         }
         self.tell_participants(&mut row).await.map_err(|cause| {
-            let state = row.info.state.name();
+            let (id, state) = (row.info.id, row.info.state.name());
             Error::outcome_unknown(format!(
                 "transaction {id} is {state}, and will take effect as soon as it can: {cause}"
             ))
@@ -227,7 +234,7 @@ impl Shard {
         };
         let told = stream::iter(std::mem::take(&mut row.participants)).map(tell).buffered(PARTIES_AT_ONCE);
         let told: Vec<_> = told.collect().await;
-        row.info.appended = told.into_iter().filter_map(Result::transpose).collect::<Result<_>>()?;
+        row.info.appended.extend(told.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?);
         row.layouts.clear();
         Ok(())
     }

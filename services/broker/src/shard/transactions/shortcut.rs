@@ -2,13 +2,17 @@
 //! long way would, so either can follow the other.
 
 use esker_types::transaction::{TransactionId, TransactionState};
-use esker_types::{Error, Result, TopicName};
+use esker_types::{Batch, Error, Result, TopicName, limits};
 use serde::{Deserialize, Serialize};
 
 use super::coordinator::{Concluded, owned};
 use super::{Beginning, Enlistment, Joining};
+use crate::shard::append::PreparedAppend;
 use crate::shard::draft::{Draft, Step};
-use crate::shard::{Shard, moving};
+use crate::shard::schemas::check_validated;
+use crate::shard::{Shard, is_moving, moving};
+use crate::state::partition_rows::TopicKind;
+use crate::state::rows::TopicHead;
 use crate::state::transaction_rows::{OpenPart, Participant, Party};
 
 /// How an append comes into its transaction.
@@ -79,9 +83,50 @@ impl Shard {
             row.info.state = TransactionState::Committed;
             row.info.appended.extend(offsets.map(|offsets| (name.clone(), offsets)));
             row.layouts.clear();
-            draft.put_coordinated(&row, None)?;
+            draft.put_decided(&row)?;
             Ok(Some((row.info, next.map(|next| draft.begin(id.slot(), next)).transpose()?)))
         })
         .await
     }
+
+    /// Appends in the write that decides, so the records are never staged. `None`, with nothing done, unless the
+    /// transaction is open and new to the topic, and that is a plain one of this shard.
+    pub(crate) async fn commit_with_append(
+        &self,
+        id: TransactionId,
+        caller: Option<&str>,
+        name: &TopicName,
+        records: &Batch,
+        next: Option<&Beginning>,
+    ) -> Result<Option<Concluded>> {
+        if !self.is_home_of(name) {
+            return Ok(None);
+        }
+        let (key, own) = (Party::coordinator(id).coordinated(), Participant::Topic(name.clone()));
+        let append = PreparedAppend::of_checked(records.clone());
+        let sequenced = self.sequence_append(name, |draft, measured| {
+            let mut row = owned(draft.get(&key)?, id, caller)?;
+            let suits = row.state_at(draft.now(), draft.incarnation()) == TransactionState::Open
+                && !row.participants.contains(&own)
+                && row.participants.len() < limits::TRANSACTION_PARTS;
+            let head = draft.get(&TopicHead::key(name))?.filter(|head| suits && is_plain(head)).ok_or_else(moving)?;
+            row.info.state = TransactionState::Committed;
+            row.info.appended.push((name.clone(), head.end_offset..head.end_offset.plus(records.len() as u64)));
+            append.store(draft, name, head, 0, measured)?;
+            draft.put_decided(&row)?;
+            Ok((row, next.map(|next| draft.begin(id.slot(), next)).transpose()?))
+        });
+        match async { sequenced.await?.durable().await }.await {
+            Ok((row, next)) => Ok(Some((self.carry_through(row).await?, next))),
+            Err(error) if is_moving(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// It stores records as they come: it neither divides, numbers nor validates them.
+fn is_plain(head: &TopicHead) -> bool {
+    !matches!(head.kind, TopicKind::Parent(_))
+        && !head.config.has_key_versions()
+        && check_validated(head, false).is_ok()
 }
