@@ -8,8 +8,8 @@ import pyarrow
 from .region import T
 
 NAMES = b"\x04east\x04west"
-# A record's flags, then its fields: a time of 1 µs; the key "k" and one offset skipped; nothing.
-ENVELOPES = b"\x20\x02" + b"\x12\x01k\x01" + b"\x00"
+# A record's flags, then its fields: a time of 1 ms; the key "k" and one offset skipped; nothing.
+ENVELOPES = b"\x20\xd0\x0f" + b"\x12\x01k\x01" + b"\x00"
 # Eight rows by their bits, of which the first and the third have values.
 PAGE = b"\x02\0\0\0\x03\x05" + b"\x01\0\0\x001" + b"\x02\0\0\x0023"
 
@@ -46,7 +46,7 @@ def test_records_take_their_values_from_a_page_and_get_their_origin(west):
         (None, 23, 3),
     ]
     assert {(it["origin"]["cluster"], it["origin"]["publish_time"]) for it in records} == {
-        ("east", "1970-01-01T00:00:00.000001Z")
+        ("east", "1970-01-01T00:00:00.001Z")
     }
 
 
