@@ -14,13 +14,14 @@ ENVELOPES = b"\x20\xd0\x0f" + b"\x12\x01k\x01" + b"\x00"
 PAGE = b"\x02\0\0\0\x03\x05" + b"\x01\0\0\x001" + b"\x02\0\0\x0023"
 
 
-def shipment(head, body=b"", claimed=None, tail=0, weight=1000):
+def shipment(head, body=b"", claimed=None, tail=0):
     frame = bytes.fromhex("28b52ffd0058") + (len(head + body) << 3 | 1).to_bytes(3, "little") + head + body
-    return b"\x01" + struct.pack("<IIII", claimed or len(head), len(body), tail, weight) + frame
+    return b"\x01" + struct.pack("<III", claimed or len(head), len(body), tail) + frame
 
 
-def post(west, body):
-    return west.ask("POST", "/v1/replication", data=body, headers={"content-type": "application/octet-stream"})
+def post(west, body, weight=1000):
+    headers = {"content-type": "application/octet-stream"}
+    return west.ask("POST", f"/v1/replication?weight={weight}", data=body, headers=headers)
 
 
 def stretch(body, records=b"\x03", pages=(), end=4):
@@ -32,7 +33,7 @@ def stretch(body, records=b"\x03", pages=(), end=4):
 
 def receipt(answer):
     assert answer.ok, answer.text
-    return pyarrow.decompress(answer.content[17:], struct.unpack_from("<I", answer.content, 1)[0], "zstd", True)
+    return pyarrow.decompress(answer.content[13:], struct.unpack_from("<I", answer.content, 1)[0], "zstd", True)
 
 
 def test_records_take_their_values_from_a_page_and_get_their_origin(west):
@@ -63,7 +64,7 @@ def test_a_stretch_that_does_not_add_up_stores_nothing(west):
         (b"more values than records", stretch(ENVELOPES + PAGE + b"x", pages=[(3, len(PAGE) + 1)])),
     ]:
         assert cause in receipt(post(west, sent))
-    assert "weigh more" in post(west, stretch(ENVELOPES, records=b"\xff\xff\xff\x7f")).text
+    assert "weighs more" in post(west, stretch(ENVELOPES, records=b"\xff\xff\xff\x7f")).text
     assert west.records() == []
 
 
@@ -71,8 +72,9 @@ def test_a_malformed_shipment_is_refused(west):
     greeting, chance = NAMES + b"\x00", random.Random(1)
     assert post(west, shipment(greeting)).ok
     assert "version 2" in post(west, b"\x02" + shipment(greeting)[1:]).text
-    for body in [shipment(greeting, claimed=1 << 30), shipment(greeting, weight=1 << 30)]:
-        assert post(west, body).status_code == 413
+    assert "weighs more" in post(west, shipment(greeting), weight=len(greeting) - 1).text
+    assert post(west, shipment(greeting), weight=1 << 30).status_code == 413
+    assert post(west, shipment(greeting, claimed=1 << 30)).status_code == 413
     for body in [b"", shipment(NAMES), shipment(greeting, claimed=5), shipment(NAMES + b"\xff" * 9 + b"\x01")]:
         assert post(west, body).status_code == 400, body
     for body in [shipment(greeting, tail=1000), shipment(greeting, tail=1) + b"x"]:

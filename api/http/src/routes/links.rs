@@ -1,21 +1,21 @@
 //! Geo-replication: links to other clusters, a topic's home, and what other clusters send.
 
 use axum::Json;
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use esker_broker::LinkStatus;
 use esker_client::wire::{HomeAnswer, HomeRequest, LinkDescription, LinkList, LinkSettings, media};
-use esker_types::limits;
 use esker_types::link::Link;
+use esker_types::{Error, limits};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::Shared;
 use crate::failure::Answer;
 use crate::request::body::{self, Document};
-use crate::request::{Names, NoParams, Share, Topic, TopicPath};
+use crate::request::{Names, NoParams, Params, Share, Topic, TopicPath};
 
 type Described = Answer<Json<LinkDescription>>;
 
@@ -115,18 +115,31 @@ pub(super) async fn move_home(
     Ok(Json(HomeAnswer { cluster: server.broker.move_home(&topic, &cluster, force).await? }))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct ShipmentParams {
+    /// The bytes of memory that it takes once it is unpacked.
+    weight: usize,
+}
+
 /// What another cluster's link sends; not for clients
-#[utoipa::path(post, path = "/v1/replication", tag = "replication",
+#[utoipa::path(post, path = "/v1/replication", tag = "replication", params(ShipmentParams),
     request_body(description = "A shipment", content(("application/octet-stream"))),
     responses((status = 200, description = "The outcome of each item", content(("application/octet-stream")))))]
 pub(super) async fn receive_shipment(
     Shared(server): Shared,
-    _: NoParams,
+    Params(ShipmentParams { weight }): Params<ShipmentParams>,
     headers: HeaderMap,
     request: Body,
 ) -> Answer<impl IntoResponse> {
+    if weight > limits::REQUEST_BYTES {
+        return Err(Error::too_large("the shipment is too large once it is unpacked").into());
+    }
+    // All in one step. Were it to queue again for more, later shipments could take the memory and then wait for this one.
     let mut share = Share::with_allowance(&server.broker);
+    share.grow_to(weight.max(request.size_hint().lower().min(limits::REQUEST_BYTES as u64) as usize)).await?;
     let packed = body::read(&headers, request, "the shipment", limits::REQUEST_BYTES, &mut share).await?;
-    let receipt = server.broker.receive_shipment(packed, async |bytes| share.grow_to(bytes).await).await?;
+    let receipt = server.broker.receive_shipment(packed, weight).await?;
     Ok(([(CONTENT_TYPE, media::BYTES)], receipt))
 }

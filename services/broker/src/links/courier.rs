@@ -142,6 +142,14 @@ impl Courier {
     }
 }
 
+/// One request, and those who wait for its answer.
+struct Load {
+    packed: Result<Shipment>,
+    /// The memory that it takes where it arrives.
+    weight: usize,
+    answers: Vec<Answer>,
+}
+
 struct Road {
     /// This cluster's and the other's.
     names: (String, String),
@@ -157,16 +165,16 @@ impl Road {
         if self.is_paused {
             return;
         }
-        let loads = stream::unfold((queue, Duration::ZERO), |(mut queue, patience)| async move {
+        let gathered = stream::unfold((queue, Duration::ZERO), |(mut queue, patience)| async move {
             let parcels = gather(&mut queue, patience).await;
             Some((parcels, (queue, GREET_EVERY)))
         });
         let free_at = Mutex::new(Instant::now());
-        loads
+        gathered
             .map(|parcels| self.pack(parcels))
             .buffered(2)
-            .then(|(packed, answers)| {
-                let bytes = packed.as_ref().map_or(0, Shipment::byte_len);
+            .then(|load| {
+                let bytes = load.packed.as_ref().map_or(0, Shipment::byte_len);
                 let takes =
                     self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(bytes as f64 / rate as f64));
                 let mut free_at = free_at.lock();
@@ -176,27 +184,28 @@ impl Road {
                     if !takes.is_zero() {
                         sleep_until(begins).await;
                     }
-                    (packed, answers)
+                    load
                 }
             })
-            .for_each_concurrent(REQUESTS_AT_ONCE, |(packed, answers)| self.deliver(packed, answers))
+            .for_each_concurrent(REQUESTS_AT_ONCE, |load| self.deliver(load))
             .await;
     }
 
-    async fn pack(&self, parcels: Vec<Parcel>) -> (Result<Shipment>, Vec<Answer>) {
-        let weight = parcels.iter().map(|parcel| parcel.weight).sum();
+    async fn pack(&self, parcels: Vec<Parcel>) -> Load {
+        let weight = parcels.iter().map(|parcel| parcel.weight).sum::<usize>();
         let (items, (bodies, answers)): (_, (Vec<_>, _)) =
             parcels.into_iter().map(|Parcel { item, body, answer, .. }| (item, (body, answer))).unzip();
         let manifest = Manifest { from: self.names.0.clone(), to: self.names.1.clone(), items };
+        let weight = weight + postcard::experimental::serialized_size(&manifest).unwrap_or(0);
         let to_compress = bodies.iter().map(|body| body.plain.len()).sum();
-        (by_size(to_compress, move || Shipment::pack(&manifest, &bodies, weight)).await, answers)
+        Load { packed: by_size(to_compress, move || Shipment::pack(&manifest, &bodies)).await, weight, answers }
     }
 
-    async fn deliver(&self, packed: Result<Shipment>, answers: Vec<Answer>) {
+    async fn deliver(&self, Load { packed, weight, answers }: Load) {
         let receipt = async {
             let packed = packed?;
             let bytes = packed.byte_len() as u64;
-            let receipt = self.line.as_ref().map_err(Error::clone)?.post(packed).await?;
+            let receipt = self.line.as_ref().map_err(Error::clone)?.post(packed, weight).await?;
             self.sent_bytes.inc_by(bytes);
             Ok::<_, Error>(receipt)
         };

@@ -58,9 +58,9 @@ impl Line {
         Ok(Self { http, urls, current: AtomicUsize::new(0) })
     }
 
-    pub(super) async fn post(&self, packed: Shipment) -> Result<Receipt> {
+    pub(super) async fn post(&self, packed: Shipment, weight: usize) -> Result<Receipt> {
         let at = self.current.load(Ordering::Relaxed);
-        let answer = self.post_to(&self.urls[at], packed).await;
+        let answer = self.post_to(&format!("{}?weight={weight}", self.urls[at]), packed).await;
         answer.inspect_err(|_| self.current.store((at + 1) % self.urls.len(), Ordering::Relaxed))
     }
 

@@ -23,17 +23,14 @@ fn body_of_each(items: &[Item], mut bodies: Bytes, mut tail: Bytes) -> Option<Ve
 }
 
 impl Broker {
-    /// Takes the body of another cluster's request, and gives that of the answer. `reserve` is told how much memory
-    /// it takes once it is decompressed.
-    pub async fn receive_shipment(
-        &self,
-        packed: Bytes,
-        reserve: impl AsyncFnOnce(usize) -> Result<()>,
-    ) -> Result<Bytes> {
+    /// Takes the body of another cluster's request, and gives that of the answer. It is refused if it would take more
+    /// memory than `weight`, which the caller has reserved.
+    pub async fn receive_shipment(&self, packed: Bytes, weight: usize) -> Result<Bytes> {
         self.require_token()?;
+        let check_weight = |bytes| if bytes > weight { Err(malformed("it weighs more than it says")) } else { Ok(()) };
         let packed = Packed::of(packed)?;
-        let (tail, weight) = (packed.tail.clone(), packed.weight);
-        reserve(weight.max(packed.plain_bytes + tail.len())).await?;
+        let tail = packed.tail.clone();
+        check_weight(packed.plain_bytes + tail.len())?;
         let (Manifest { from, to, items }, bodies) = by_size(packed.plain_bytes, || packed.unpack()).await?;
         let own = &self.context.settings.cluster;
         check_cluster_name(&from)?;
@@ -44,12 +41,10 @@ impl Broker {
             )));
         }
         let bodies = body_of_each(&items, bodies, tail).ok_or_else(|| malformed("its items do not fit it"))?;
-        if items.iter().map(|item| item.weight(&from)).sum::<usize>() > weight {
-            return Err(malformed("its items weigh more than it says"));
-        }
+        check_weight(items.iter().map(|item| item.weight(&from)).sum())?;
         let work = items.into_iter().zip(bodies).map(|(item, body)| Box::pin(self.carry_out(&from, item, body)));
         let receipt = Receipt { outcomes: join_all(work).await, cluster: self.context.roster().view.cluster.id };
-        Ok(Shipment::pack(&receipt, &[], 0)?.0.concat().into())
+        Ok(Shipment::pack(&receipt, &[])?.0.concat().into())
     }
 
     async fn carry_out(&self, from: &str, Item { topic, errand, .. }: Item, body: Bytes) -> Result<Done> {

@@ -18,7 +18,7 @@ use crate::state::link_rows::Mark;
 use crate::state::rows::Restore;
 
 const VERSION: u8 = 1;
-const PREFIX_BYTES: usize = 17;
+const PREFIX_BYTES: usize = 13;
 const ZSTD_LEVEL: i32 = 1;
 const SAMPLE_BYTES: usize = 16 * limits::KIB;
 const OWN_FRAME_BYTES: usize = 256 * limits::KIB;
@@ -153,14 +153,14 @@ impl Shipment {
         self.0.iter().map(Bytes::len).sum()
     }
 
-    /// The version, the lengths of the head, the bodies and the tail, the items' weight, then head and bodies in zstd
-    /// frames. The tail is a last body that would not shrink, and follows as it is.
-    pub(super) fn pack(head: &impl Serialize, bodies: &[Body], weight: usize) -> Result<Self> {
+    /// The version, the lengths of the head, the bodies and the tail, then head and bodies in zstd frames. The tail is
+    /// a last body that would not shrink, and follows as it is.
+    pub(super) fn pack(head: &impl Serialize, bodies: &[Body]) -> Result<Self> {
         let head = postcard::to_stdvec(head).map_err(|error| Error::internal(error.to_string()))?;
-        Self::compress(head, bodies, weight).map_err(|error| Error::internal(error.to_string()))
+        Self::compress(head, bodies).map_err(|error| Error::internal(error.to_string()))
     }
 
-    fn compress(head: Vec<u8>, bodies: &[Body], weight: usize) -> io::Result<Self> {
+    fn compress(head: Vec<u8>, bodies: &[Body]) -> io::Result<Self> {
         let (mut compressor, mut parts) = (Compressor::new(ZSTD_LEVEL)?, Vec::<Bytes>::new());
         let (head_bytes, mut tail_bytes, mut small) = (head.len(), 0, head);
         for (at, Body { plain, pages }) in bodies.iter().enumerate() {
@@ -183,7 +183,7 @@ impl Shipment {
         if !small.is_empty() {
             parts.push(compressor.compress(&small)?.into());
         }
-        let lengths = [head_bytes, bodies.iter().map(Body::byte_len).sum::<usize>() - tail_bytes, tail_bytes, weight];
+        let lengths = [head_bytes, bodies.iter().map(Body::byte_len).sum::<usize>() - tail_bytes, tail_bytes];
         let lengths = lengths.into_iter().flat_map(|length| (length as u32).to_le_bytes());
         parts.insert(0, [VERSION].into_iter().chain(lengths).collect());
         Ok(Self(parts))
@@ -200,8 +200,6 @@ pub(super) struct Packed {
     head_bytes: usize,
     /// Of head and bodies.
     pub plain_bytes: usize,
-    /// What its sender says that its items weigh, so that memory can be reserved before anything is decompressed.
-    pub weight: usize,
     frames: Bytes,
     pub tail: Bytes,
 }
@@ -213,14 +211,14 @@ impl Packed {
         if version != VERSION {
             return Err(malformed(format_args!("it has format version {version}, and this Esker reads {VERSION}")));
         }
-        let [head_bytes, body_bytes, tail_bytes, weight] =
+        let [head_bytes, body_bytes, tail_bytes] =
             std::array::from_fn(|at| u32::from_le_bytes(lengths.as_chunks().0[at]) as usize);
-        if head_bytes > MANIFEST_BYTES || weight.max(body_bytes + tail_bytes) > limits::REQUEST_BYTES {
+        if head_bytes > MANIFEST_BYTES || body_bytes + tail_bytes > limits::REQUEST_BYTES {
             return Err(Error::too_large("the shipment is too large once it is decompressed"));
         }
         let mut frames = bytes.slice(PREFIX_BYTES..);
         let tail = frames.split_off(frames.len().checked_sub(tail_bytes).ok_or_else(short)?);
-        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, weight, frames, tail })
+        Ok(Self { head_bytes, plain_bytes: head_bytes + body_bytes, frames, tail })
     }
 
     /// Gives the head, and the bodies without the tail.
