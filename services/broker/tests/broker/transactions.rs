@@ -452,6 +452,16 @@ async fn an_append_that_carries_the_commit_is_checked_like_any_other() {
 
 #[tokio::test]
 async fn a_commit_that_races_appends_and_an_abort_has_exactly_what_was_accepted() {
+    race_commits(false).await;
+}
+
+#[tokio::test]
+async fn an_append_that_carries_a_racing_commit_is_stored_only_if_that_wins() {
+    race_commits(true).await;
+}
+
+/// With `carries`, an append carries each commit.
+async fn race_commits(carries: bool) {
     let world = World::new().await;
     let (broker, mut expected) = (world.broker(), [Vec::new(), Vec::new()]);
     let topics = ["a", "b"];
@@ -464,18 +474,18 @@ async fn a_commit_that_races_appends_and_an_abort_has_exactly_what_was_accepted(
         }
     };
     world.append("last", &["plain"]).await;
-    let commit = async |id, carries| match carries {
+    let commit = async |id| match carries {
         true => commit_with(&broker, id, "last", records(&["carried"])).await,
         false => broker.commit(id).await,
     };
     let mut carried = 0;
-    for (round, carries) in (0..128).flat_map(|round| [(round, false), (round, true)]) {
+    for round in 0..128 {
         let (id, other) = (begin(&broker).await, round % 2);
         let (early, late) = (format!("early {round}"), format!("late {round}"));
         stage(&broker, id, "a", keyed(&[&early])).await.unwrap();
         let (staged, committed, aborted) = tokio::join!(
             after(round / 2 % 4).then(|()| stage(&broker, id, topics[other], keyed(&[&late]))),
-            after(round / 8 % 4).then(|()| commit(id, carries)),
+            after(round / 8 % 4).then(|()| commit(id)),
             after(round / 32 * 2).then(|()| broker.abort(id)),
         );
         assert_ne!(committed.is_ok(), aborted.is_ok());
@@ -487,7 +497,7 @@ async fn a_commit_that_races_appends_and_an_abort_has_exactly_what_was_accepted(
     }
     assert_eq!([world.read("a").await, world.read("b").await], expected);
     assert_eq!(world.read("last").await.len(), 1 + carried);
-    assert!(carried > 0 && expected[0].len() < 256 && !expected[1].is_empty(), "{expected:?}");
+    assert!((carried > 0) == carries && expected[0].len() < 128 && !expected[1].is_empty(), "{expected:?}");
 }
 
 #[tokio::test]
