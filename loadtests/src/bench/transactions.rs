@@ -11,7 +11,7 @@ use super::findings::{Findings, Goal};
 use super::load::{Load, LoadArgs, fresh_server};
 
 /// How many requests a transaction takes.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Requests {
     /// The append commits, and begins the producer's next transaction.
     One,

@@ -28,9 +28,9 @@ use crate::links::Stretch;
 use crate::quotas::Holdings;
 use crate::router::Router;
 use crate::shard::{
-    Admission, Beginning, Claim, ColdSnapshot, Enlistment, Fetched, HomeChange, HomeStep, Joining, KeyFetched,
-    PartStored, Recognition, Registered, Registration, Report, Resolved, Route, Settlement, Shard, Take, Taken,
-    Verdict,
+    Admission, Beginning, Claim, ColdSnapshot, Concluded, Enlistment, Fetched, HomeChange, HomeStep, Joining,
+    KeyFetched, PartStored, Recognition, Registered, Registration, Report, Resolved, Route, Settlement, Shard, Take,
+    Taken, Verdict,
 };
 use crate::state::note_rows::NoteRow;
 use crate::state::partition_rows::{Membership, Revision};
@@ -126,7 +126,7 @@ shard_calls! {
         = |shard| shard.join(*id, caller.as_deref(), joining);
     142 REPEATABLE Conclude {
         id: TransactionId, caller: Option<String>, verdict: Option<Verdict>, next: Option<Beginning>
-    } -> (TransactionInfo, Option<TransactionInfo>)
+    } -> Concluded
         = |shard| shard.conclude(*id, caller.as_deref(), *verdict, next.as_ref());
     143 REPEATABLE EndPart { id: TransactionId, participant: Participant, commits: bool } -> Option<Range<Offset>>
         = |shard| shard.end_part(*id, participant, *commits);
@@ -134,7 +134,7 @@ shard_calls! {
         = |shard| shard.claim(name, member, *enlistment, claim);
     145 ONCE CommitWithAppend {
         id: TransactionId, caller: Option<String>, name: TopicName, records: Batch, next: Option<Beginning>
-    } -> Option<(TransactionInfo, Option<TransactionInfo>)>
+    } -> Option<Concluded>
         = |shard| shard.commit_with_append(*id, caller.as_deref(), name, records, next.as_ref());
 
     // Stores.

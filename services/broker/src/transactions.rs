@@ -11,7 +11,8 @@ use tracing::Instrument;
 
 use crate::partitioned::{divide, placed};
 use crate::shard::{
-    Beginning, Enlistment, Entrance, Joining, Recognition, Route, Verdict, is_partitioned, no_records, request_token,
+    Beginning, Concluded, Enlistment, Entrance, Joining, Recognition, Route, Verdict, is_partitioned, no_records,
+    request_token,
 };
 use crate::state::partition_rows::Span;
 use crate::state::transaction_rows::Participant;
@@ -101,7 +102,7 @@ impl Broker {
         topic: &TopicName,
         Append { batch, producer, step, .. }: &Append,
         next: &Option<Beginning>,
-    ) -> Result<Option<(TransactionInfo, Option<TransactionInfo>)>> {
+    ) -> Result<Option<Concluded>> {
         let fits = !batch.is_empty() && batch.byte_len() <= limits::TRANSACTION_BYTES;
         if !fits || step.is_some() || !self.router.shares_shard(id.slot(), topic) {
             return Ok(None);
@@ -124,11 +125,7 @@ impl Broker {
         Ok((info, next))
     }
 
-    async fn commit_before(
-        &self,
-        id: TransactionId,
-        next: Option<Beginning>,
-    ) -> Result<(TransactionInfo, Option<TransactionInfo>)> {
+    async fn commit_before(&self, id: TransactionId, next: Option<Beginning>) -> Result<Concluded> {
         let call = calls::Conclude { id, caller: self.transaction_caller()?, verdict: Some(Verdict::Commit), next };
         let (info, next) = self.router.call(id.slot(), call).await?;
         if info.state == TransactionState::Committed { Ok((info, next)) } else { Err(info.state.refusal(id)) }

@@ -231,13 +231,13 @@ impl Road {
 
 /// What has come, up to one request's worth. Without any within `patience`, the request is a greeting.
 async fn gather(queue: &mut mpsc::UnboundedReceiver<Parcel>, patience: Duration) -> Vec<Parcel> {
-    let (mut parcels, mut body_bytes, mut item_bytes) = (Vec::new(), 0, 0);
+    let (mut parcels, mut weight, mut item_bytes) = (Vec::new(), 0, 0);
     let mut next = timeout(patience, queue.recv()).await.ok().flatten();
     while let Some(parcel) = next {
-        body_bytes += parcel.weight;
+        weight += parcel.weight;
         item_bytes += postcard::experimental::serialized_size(&parcel.item).unwrap_or(0);
         parcels.push(parcel);
-        let has_room = body_bytes < REQUEST_BYTES / 2 && item_bytes < MANIFEST_BYTES / 4 && parcels.len() < ITEMS;
+        let has_room = weight < REQUEST_BYTES / 2 && item_bytes < MANIFEST_BYTES / 4 && parcels.len() < ITEMS;
         next = has_room.then(|| queue.try_recv().ok()).flatten();
     }
     parcels

@@ -63,7 +63,7 @@ pub(crate) use self::subscriptions::{
     Claim, HomeStep, OriginHeaders, Reading, Report, Settlement, Take, Taken, is_origin_header,
 };
 pub(crate) use self::takeover::take_over;
-pub(crate) use self::transactions::{Beginning, Enlistment, Entrance, Joining, Verdict, request_token};
+pub(crate) use self::transactions::{Beginning, Concluded, Enlistment, Entrance, Joining, Verdict, request_token};
 pub(crate) use self::versions::{check_versioned, no_key_versions};
 pub use self::writers::WRITER_HEARTBEAT;
 use crate::checkpoint::Checkpoint;

@@ -39,7 +39,7 @@ pub(crate) struct Joining {
 }
 
 /// A transaction, and the one that was begun with its commit.
-pub(super) type Concluded = (TransactionInfo, Option<TransactionInfo>);
+pub(crate) type Concluded = (TransactionInfo, Option<TransactionInfo>);
 
 /// Never the same twice in this process.
 fn unique_time(now: Timestamp) -> Timestamp {

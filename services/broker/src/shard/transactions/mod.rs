@@ -19,7 +19,7 @@ use esker_types::{ErrorCode, Result, Timestamp};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::coordinator::{Beginning, Joining, Verdict};
+pub(crate) use self::coordinator::{Beginning, Concluded, Joining, Verdict};
 pub(crate) use self::shortcut::Entrance;
 pub(crate) use self::staging::request_token;
 use super::memory::ShardMemory;

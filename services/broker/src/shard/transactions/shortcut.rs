@@ -1,12 +1,13 @@
 //! Where a topic shares its shard with the coordinator, one write takes the steps of both. It leaves the rows that the
-//! long way would, so either can follow the other.
+//! long way would, so either can follow the other. Only an append that carries the commit leaves no part: its topic has
+//! never joined, so nothing more can come for it.
 
 use esker_types::transaction::{TransactionId, TransactionState};
 use esker_types::{Batch, Error, Result, TopicName, limits};
 use serde::{Deserialize, Serialize};
 
-use super::coordinator::{Concluded, owned};
-use super::{Beginning, Enlistment, Joining};
+use super::coordinator::owned;
+use super::{Beginning, Concluded, Enlistment, Joining};
 use crate::shard::append::PreparedAppend;
 use crate::shard::draft::{Draft, Step};
 use crate::shard::schemas::check_validated;
